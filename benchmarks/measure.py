@@ -16,10 +16,9 @@ import numpy as np
 
 import jaxship
 from benchmarks import exporters, models
-from jaxship.savedmodel.reader import SavedModel
-from jaxship.verification.compare import compare
-from jaxship.verification.runtime import Runtime
-from jaxship_versions.targets import find_target
+from jaxship.core.compare import compare
+from jaxship.formats.reader import SavedModel
+from jaxship.runtime.process import Runtime
 
 PEERS = ("jax2tf", "orbax-export")
 _LOADS, _TURNS = 3, 12
@@ -46,7 +45,8 @@ def warm_bytecode(scratch: Path) -> None:
     process(
         [
             "-c",
-            "import orbax.export, jaxship.exporting, jaxship_cli.export, jaxship.foreign.tasks, benchmarks.exporters",
+            "import orbax.export, jaxship.api.export, jaxship.api.source, jaxship.pipeline.stored_tasks, "
+            " jaxship_cli.export, benchmarks.exporters",
         ],
         scratch,
     )
@@ -89,7 +89,7 @@ def serve(name: str, target: str, batches: Sequence[int], scratch: Path, seconds
         for _ in range(_LOADS):
             stack.close()
             for exporter, model in saved.items():
-                session = stack.enter_context(Runtime(find_target(target))).load(model.folder)
+                session = stack.enter_context(Runtime.of(target).start()).load(model.folder)
                 signature = model.meta.signature_def["serving_default"]
                 answer, (first,) = session.time(signature, models.benchmark(name).request(batches[0]), 1)
                 results[exporter]["first"] = min(results[exporter]["first"], session.load_seconds + first)
@@ -120,18 +120,18 @@ def mixed_lengths(target: str, scratch: Path) -> dict[str, dict[str, float]]:
     results = {}
     for exporter, path in paths.items():
         saved = SavedModel(path)
-        with Runtime(find_target(target)) as runtime:
+        with Runtime.of(target).start() as runtime:
             session, signature = runtime.load(saved.folder), saved.meta.signature_def["serving_default"]
             for request in [probe.inputs for probe in saved.records("assets.extra/tf_serving_warmup_requests")] or [
                 model.request(1)
             ]:
                 session.call(signature, request)
-            before = _resident_mib(runtime.pid)
+            before = _resident_mib(runtime.child.process.pid)
             times = [
                 session.time(signature, model.request(1, length), 1)[1][0]
                 for length in np.random.default_rng(0).integers(4, 65, 20)
             ]
-            results[exporter] = {"slowest": max(times), "growth": _resident_mib(runtime.pid) - before}
+            results[exporter] = {"slowest": max(times), "growth": _resident_mib(runtime.child.process.pid) - before}
     return results
 
 

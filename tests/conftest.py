@@ -1,4 +1,5 @@
 import os
+import sys
 
 # Before JAX, Keras or TensorFlow is imported.
 os.environ |= {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu", "KERAS_BACKEND": "jax", "TF_CPP_MIN_LOG_LEVEL": "2"}
@@ -22,6 +23,19 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """The quick tier runs with no TensorFlow to import or to start, so a test that needs one fails there."""
+    if config.option.markexpr == "quick":
+        sys.modules["tensorflow"] = None
+        os.environ["JAXSHIP_TENSORFLOW"] = os.devnull
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Importing the other test files would take TensorFlow, and much of the minute."""
+    if config.option.markexpr == "quick" and collection_path.match("test_*.py"):
+        return "quick" not in collection_path.read_text() or None
+
+
 @pytest.fixture(autouse=True)
 def in_tmp_path(tmp_path, monkeypatch):
     """Every test works in an empty folder, with no project settings above it."""
@@ -32,7 +46,7 @@ def in_tmp_path(tmp_path, monkeypatch):
 def close_runtimes():
     yield
     for runtime in helpers.RUNTIMES.values():
-        runtime.close()
+        runtime.child.close()
 
 
 @pytest.fixture(params=["tf-2.18", "max"])

@@ -1,4 +1,4 @@
-"""What the tests share. Every model is called in a real TensorFlow."""
+"""What the tests share. A model is only ever called in a real TensorFlow."""
 
 import json
 import subprocess
@@ -8,13 +8,14 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from click.testing import CliRunner
 
 import jaxship
-from jaxship.savedmodel.reader import SavedModel
-from jaxship.stablehlo import Module
-from jaxship.verification import branches
-from jaxship.verification.runtime import Runtime
+from jaxship.formats.reader import SavedModel
+from jaxship.hlo.stablehlo import Module
+from jaxship.runtime import branches
+from jaxship.runtime.process import Runtime
 from jaxship_cli.main import main
 from jaxship_versions.targets import all_targets, find_target
 
@@ -23,12 +24,13 @@ TINY = f"{ROOT}/examples/tiny.py:model"
 OLDEST, DEFAULT, NEWEST = "tf-2.14", "tf-2.18", all_targets()[-1].name
 SPREAD = [OLDEST, DEFAULT, NEWEST]
 RUNTIMES = {}
+quick = pytest.mark.quick
 
 
 def runtime(target=DEFAULT, any_platform=False):
     key = find_target(target), any_platform
     if key not in RUNTIMES:
-        RUNTIMES[key] = Runtime(key[0], any_platform=any_platform, timeout=300)
+        RUNTIMES[key] = Runtime(key[0].release, timeout=300).start(any_platform=any_platform)
     return RUNTIMES[key]
 
 
@@ -58,11 +60,22 @@ def through(fn, *arrays, target=DEFAULT, batch=False, branch="cpu", **options):
     return [outputs[name] for name in SavedModel(result).signatures["serving_default"].outputs]
 
 
+def named(result):
+    """A function's result under the names that the docs promise, worked out apart from the library."""
+    result = result if isinstance(result, dict | list | tuple) else [result]
+    top = result if isinstance(result, dict) else {f"output_{index}": x for index, x in enumerate(result)}
+    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in jax.tree.leaves_with_path(top)}
+
+
 def assert_close(actual, expected, tolerance=1e-5):
+    """A dict of outputs must have the expected names. A reference in 64 bits may stand for 32 bits."""
+    if isinstance(actual, dict):
+        actual, expected = named(actual), named(expected)
+        assert sorted(actual) == sorted(expected)
     actual, expected = jax.tree.leaves(actual), jax.tree.leaves(expected)
     assert len(actual) == len(expected) > 0
-    for got, wanted in zip(actual, expected):
-        assert np.shape(got) == np.shape(wanted)
+    for got, wanted in zip(map(np.asarray, actual), map(np.asarray, expected)):
+        assert got.shape == wanted.shape and got.dtype in (wanted.dtype, jax.dtypes.canonicalize_dtype(wanted.dtype))
         np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance)
 
 

@@ -4,10 +4,24 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from jaxship.gate.kinds import KINDS
+from jaxship.core.kinds import KINDS
 from jaxship_versions import serialization
-from jaxship_versions.targets import all_targets
+from jaxship_versions.targets import Capability, all_targets
 
+CAPABILITIES = {
+    Capability.COMPOSITE: "`stablehlo.composite`, in which JAX wraps `erf`, `top_k` and others",
+    Capability.DYNAMIC_COMPOSITE: "Those of JAX's composites that it knows by name, under symbolic shapes",
+    Capability.DYNAMIC_MHLO_CALLS: "Older JAX's `mhlo.*` custom calls, under symbolic shapes",
+    Capability.TAN: "`stablehlo.tan`",
+    Capability.BATCHING_DIMENSIONS: "Gathers and scatters with batching dimensions, as `vmap` makes them",
+    Capability.RESULT_ACCURACY: "The `accuracy=` of `exp`, `log` and their kin",
+    Capability.DOT_ALGORITHM: "Products with an explicit algorithm, such as `BF16_BF16_F32`",
+    Capability.DYNAMIC_OPTIMIZATION_BARRIER: "`jax.checkpoint`'s barriers, under symbolic shapes",
+    Capability.WIDE_PLATFORM_INDEX: "A 64-bit platform index, as JAX passes it under x64",
+    Capability.NO_ARGUMENTS: "A module for several platforms that takes no argument",
+    Capability.SHARDY: "Shardy's sharding annotations",
+    Capability.LOCATION_RANGES: "Source locations that give their end too",
+}
 DOCS = Path(__file__).parent.parent / "docs"
 
 
@@ -46,6 +60,11 @@ def sections() -> list[tuple[str, str, str]]:
             "targets.md",
             "targets",
             table(["Target", "Measured on", "Highest version", "StableHLO", "GPU serving", "Lacks"], targets),
+        ),
+        (
+            "targets.md",
+            "capabilities",
+            table(["Capability", "The release can run"], [[f"`{c}`", CAPABILITIES[c]] for c in Capability]),
         ),
         ("targets.md", "versions", table(["Version", "Adds"], [[v.number, v.summary] for v in serialization.VERSIONS])),
         (

@@ -16,9 +16,9 @@ from jax import lax
 from jax.experimental import pallas, sparse
 
 import jaxship
-from jaxship import passes
-from jaxship.savedmodel.reader import SavedModel
-from jaxship.stablehlo import Module
+from jaxship.formats.reader import SavedModel
+from jaxship.hlo import passes
+from jaxship.hlo.stablehlo import Module
 from jaxship_versions import serialization
 from jaxship_versions.targets import Capability, all_targets, oldest_target
 from tools.probe import measure, programs
@@ -42,6 +42,11 @@ def _doubling_kernel(x_ref: Any, out_ref: Any) -> None:
     out_ref[...] = 2 * x_ref[...]
 
 
+def _whole_products(x: Any) -> Any:
+    whole = jnp.round(x * 4)  # Exact in every precision.
+    return [lax.dot(whole, whole.T, precision=name) for name in ("F32_F32_F32", "BF16_BF16_F32", "BF16_BF16_F32_X3")]
+
+
 def _positive(a: Any) -> Any:
     return a @ a.mT + jnp.eye(3)
 
@@ -57,7 +62,7 @@ REWRITES = {
     "inline_composites": Program(lax.composite(lambda y: y * 2, "example.twice")),
     "drop_result_accuracy": _NEEDING[Capability.RESULT_ACCURACY],
     "expand_tan": _NEEDING[Capability.TAN],
-    "expand_dot_algorithms": _NEEDING[Capability.DOT_ALGORITHM],
+    "expand_dot_algorithms": Program(_whole_products),
     "expand_batching_dimensions": Program(
         lambda x: (jnp.take_along_axis(x, x.argmax(1)[:, None], 1), jax.vmap(lambda r: r.at[r.argmin()].add(1))(x))
     ),
@@ -86,8 +91,8 @@ REWRITES = {
 }
 
 
-def _export(model: jaxship.Model, base: Path, **options: Any) -> None:
-    jaxship.export(model, base, verify=True, **options)
+def _export(model: jaxship.Model, base: Path, verify: bool = True, **options: Any) -> None:
+    jaxship.export(model, base, verify=verify, **options)
 
 
 def _bare(name: str, base: Path) -> None:
@@ -96,14 +101,14 @@ def _bare(name: str, base: Path) -> None:
     measure.write(programs.CUSTOM_CALLS[name], base / "1", target.bytecode_version, target.highest_version)
 
 
-def _retargeted(name: str, base: Path) -> None:
+def _retargeted(name: str, base: Path, verify: bool = True) -> None:
     _bare(name, base / "source")
-    jaxship.retarget(base / "source", base, target=all_targets()[0].name, verify=True)
+    jaxship.retarget(base / "source", base, target=all_targets()[0].name, verify=verify)
 
 
-def recipes() -> dict[str, Callable[[Path], None]]:
+def recipes() -> dict[str, Callable[..., None]]:
     network = jaxship.Model(_network, _WEIGHTS, {"x": "f32[b,4]"}, ["b <= 64"])
-    table: dict[str, Callable[[Path], None]] = {
+    table: dict[str, Callable[..., None]] = {
         "rewrites/fold_weights": functools.partial(_export, network, target=all_targets()[0].name),
         "rewrites/decompose_chlo": functools.partial(_retargeted, "mhlo.erf"),
         "rewrites/drop_shape_assertions": functools.partial(

@@ -1,6 +1,5 @@
 """jaxship bench"""
 
-from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -10,12 +9,8 @@ from jaxship_cli import options, output
 
 @click.command("bench", short_help="Time a model's load, compilation and requests.")
 @click.argument("path", type=options.PATH)
-@click.option(
-    "--size",
-    "sizes",
-    multiple=True,
-    metavar="DIM=N,N,...",
-    help="Time these sizes instead of the model's buckets; repeatable.",
+@options.pairs(
+    "--size", "sizes", "DIM=N,N,...", options.numbers, "Time these sizes instead of the model's buckets; repeatable."
 )
 @click.option("--signature", metavar="NAME", help="[default: all]")
 @click.option(
@@ -29,15 +24,16 @@ from jaxship_cli import options, output
 @options.target("The release to run in.  [default: the model's own]")
 @options.tensorflow
 @options.json_flag
-def command(sizes: Sequence[str], as_json: bool, **keywords: Any) -> None:
+def command(target: str | None, tensorflow: str | None, as_json: bool, **keywords: Any) -> None:
     """Time the model at PATH in real TensorFlow, on this machine's CPU, one request at a time.
 
     To choose buckets, time a model that has none at the sizes you expect: --size s=16,32,64,128. Each bucket costs its
     compile time at every load, and a request costs the latency of the bucket above it.
     """
+    from jaxship.runtime.process import Runtime
     from jaxship.serving.timing import bench
 
-    result = bench(sizes=options.assignments("--size", "DIM=N,N,...", sizes, options.numbers), **keywords)
+    result = bench(runtime=Runtime.of(target, tensorflow), **keywords)
     if as_json:
         output.print_json(result)
         return

@@ -1,6 +1,5 @@
 """jaxship deploy"""
 
-from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -11,26 +10,18 @@ from jaxship_cli import options, output
 
 @click.command("deploy", short_help="Write the files to serve models with Docker or Kubernetes.")
 @click.argument("bases", nargs=-1, required=True, type=options.PATH, metavar="BASE...")
-@click.option(
-    "-o", "--output", "folder", required=True, type=options.PATH, metavar="DIR", help="Where to write the files."
-)
+@options.output("folder", "DIR", "Where to write the files.")
 @options.target("The TF Serving release.  [default: the newest that a model was exported for]")
 @click.option("--gpu/--cpu", default=None, help="[default: a GPU, if the release and every model can use one]")
 @click.option("--keep", default=1, metavar="N", show_default=True, help="Serve this many of the newest versions.")
-@click.option(
-    "--label",
-    "labels",
-    multiple=True,
-    metavar="[MODEL:]LABEL=VERSION",
-    help="Name a version, such as stable=3; repeatable.",
-)
+@options.pairs("--label", "labels", "[MODEL:]LABEL=VERSION", int, "Name a version, such as stable=3; repeatable.")
 @click.option("--image", metavar="NAME", help="The name under which you will push the built image.")
 @click.option("--min-replicas", default=1, metavar="N", show_default=True)
 @click.option("--max-replicas", default=4, metavar="N", show_default=True)
 @options.json_flag
-def command(labels: Sequence[str], as_json: bool, **keywords: Any) -> None:
+def command(as_json: bool, **keywords: Any) -> None:
     """Write models.config, a Dockerfile, a Compose file and Kubernetes manifests for each BASE, under its name."""
-    deployment = jaxship.deploy(labels=options.assignments("--label", "[MODEL:]LABEL=VERSION", labels, int), **keywords)
+    deployment = jaxship.deploy(**keywords)
     if as_json:
         output.print_json(deployment.to_json())
         return

@@ -29,11 +29,6 @@ def command(as_json: bool, **keywords: Any) -> None:
         rows += [["drift", "", f"{name!r}: at most {error:.1e}"] for name, error in difference.drift.items()]
         if rows:
             output.print_table(["what", "", "change"], rows)
-        output.say(
-            "existing clients would break"
-            if difference.breaking
-            else "existing clients keep working"
-            if difference.changes
-            else "no changes"
-        )
+        kept = "existing clients keep working" if difference.changes else "no changes"
+        output.say("existing clients would break" if difference.breaking else kept)
     raise SystemExit(int(difference.breaking))

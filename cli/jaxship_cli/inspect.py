@@ -1,6 +1,5 @@
 """jaxship inspect"""
 
-from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -14,29 +13,20 @@ _OPS_SHOWN = 12
 
 @click.command("inspect", short_help="Show what a model holds, and which targets can run it.")
 @click.argument("path", type=options.PATH)
-@click.option(
-    "--size",
-    "sizes",
-    multiple=True,
-    metavar="DIM=N",
-    help="Estimate a request's cost with this dimension's size; repeatable.",
-)
+@options.pairs("--size", "sizes", "DIM=N", int, "Estimate a request's cost with this dimension's size; repeatable.")
 @click.option("--cost", is_flag=True, help="Estimate the cost of a model that has no symbolic dimension.")
 @click.option("--stablehlo", is_flag=True, help="Print each module's StableHLO text.")
-@click.option(
-    "--hashes/--no-hashes", default=True, help="Check the files against the manifest's hashes.  [default: hashes]"
-)
+@options.hashes
 @click.option("--all", "everything", is_flag=True, help="List every weight and op, not only the largest.")
 @options.json_flag
 def command(
-    path: str, sizes: Sequence[str], cost: bool, stablehlo: bool, hashes: bool, everything: bool, as_json: bool
+    path: str, sizes: dict[str, int], cost: bool, stablehlo: bool, hashes: bool, everything: bool, as_json: bool
 ) -> None:
     """Describe the SavedModel or jax.export file at PATH, from any exporter. Nothing in it is run.
 
     Exits 1 if the files do not match the model's manifest.
     """
-    given = options.assignments("--size", "DIM=N", sizes, int)
-    model = jaxship.inspect(path, sizes=given if given or cost else None, stablehlo=stablehlo, hashes=hashes)
+    model = jaxship.inspect(path, sizes=sizes if sizes or cost else None, stablehlo=stablehlo, hashes=hashes)
     if as_json:
         output.print_json(model)
     else:
@@ -46,11 +36,8 @@ def command(
 
 
 def _print(model: dict[str, Any], everything: bool) -> None:
-    facts = [
-        ["format", model["format"]],
-        ["size", output.size(model["bytes"])],
-        ["runs on", ", ".join(model["targets"]) or "no target"],
-    ]
+    facts = [["format", model["format"]], ["size", output.size(model["bytes"])]]
+    facts += [["runs on", ", ".join(model["targets"]) or "no target"]]
     if manifest := model["manifest"]:
         state = (
             "damaged" if manifest["damaged_files"] else "hashes match" if manifest["hashes_checked"] else "sizes match"
@@ -101,13 +88,8 @@ def _print_module(module: dict[str, Any], everything: bool) -> None:
     ]
     if cost := module["cost"]:
         memory = "" if cost["memory_bytes"] is None else f", {output.size(cost['memory_bytes'])} of memory"
-        facts.append(
-            [
-                "cost",
-                f"{cost['flops']:,} FLOPs, {output.size(cost['bytes_accessed'])} accessed{memory} (from the "
-                f"{cost['source']})",
-            ]
-        )
+        work = f"{cost['flops']:,} FLOPs, {output.size(cost['bytes_accessed'])} accessed"
+        facts.append(["cost", f"{work}{memory} (from the {cost['source']})"])
     output.print_table(["module", module["name"]], facts)
     if module["stablehlo"]:
         output.say(f"\n{module['stablehlo']}")

@@ -1,5 +1,6 @@
 """Options that several commands share, and the parsing of NAME=VALUE."""
 
+import functools
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -26,53 +27,53 @@ def target(help: str, name: str = "target", **options: Any) -> Callable[[F], F]:
     return click.option("--target", name, metavar="TARGET", help=help, shell_complete=complete, **options)
 
 
+def repeated(flag: str, name: str, metavar: str, help: str, **options: Any) -> Callable[[F], F]:
+    return click.option(flag, name, multiple=True, metavar=metavar, help=help, **options)
+
+
+def pairs(flag: str, name: str, form: str, parse: Callable[[str], object], help: str) -> Callable[[F], F]:
+    """A repeatable `NAME=VALUE`, which the command gets as a dict."""
+    return repeated(flag, name, form, help, callback=lambda _c, _p, items: assignments(flag, form, items, parse))
+
+
+def setting(flag: str, name: str, metavar: str, choices: Sequence[str], help: str) -> Callable[[F], F]:
+    """A repeatable setting, which is None if it is not given."""
+    complete = completing(lambda: choices)
+    return repeated(flag, name, metavar, help, shell_complete=complete, callback=lambda _c, _p, items: items or None)
+
+
 def platform(help: str) -> Callable[[F], F]:
-    return click.option(
-        "--platform",
-        "platforms",
-        multiple=True,
-        metavar="NAME",
-        help=help,
-        shell_complete=completing(lambda: PLATFORMS),
-        callback=_none_if_empty,
-    )
+    return setting("--platform", "platforms", "NAME", PLATFORMS, help)
 
 
-def _none_if_empty(_context: click.Context, _parameter: click.Parameter, value: Sequence[str]) -> Sequence[str] | None:
-    return value or None
+def output(name: str, metavar: str, help: str, required: bool = True) -> Callable[[F], F]:
+    return click.option("-o", "--output", name, required=required, type=PATH, metavar=metavar, help=help)
 
 
-def together(*options: Callable[[F], F]) -> Callable[[F], F]:
-    def apply(function: F) -> F:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return apply
+def verify(reference: str) -> Callable[[F], F]:
+    help = f"Run it in the target's real TensorFlow and compare with {reference} before publishing."
+    return click.option("--verify", is_flag=True, help=help)
 
 
 def settings(platform_help: str = "cuda, cpu, rocm or tpu; repeatable.  [default: cuda and cpu]") -> Callable[[F], F]:
-    checks = completing(lambda: (PLATFORM_CHECK, SHAPE_CHECK, CUSTOM_CALL_CHECK))
-    return together(
-        target("The TensorFlow release that will run the model, such as tf-2.17, or max.  [default: tf-2.18]"),
-        click.option(
-            "--serialization-version",
-            metavar="N|max",
-            help="Pin the XlaCallModule version.  [default: the target's highest]",
-        ),
-        platform(platform_help),
-        click.option(
-            "--disable-check",
-            "disabled_checks",
-            multiple=True,
-            metavar="CHECK",
-            shell_complete=checks,
-            callback=_none_if_empty,
-            help="platform, shape_assertions, custom_call:NAME, or none; repeatable.",
-        ),
+    checks, checks_help = (
+        (PLATFORM_CHECK, SHAPE_CHECK, CUSTOM_CALL_CHECK),
+        "platform, shape_assertions, custom_call:NAME",
     )
+    version_help = "Pin the XlaCallModule version.  [default: the target's highest]"
+    each: list[Callable[[F], F]] = [
+        target("The TensorFlow release that will run the model, such as tf-2.17, or max.  [default: tf-2.18]"),
+        click.option("--serialization-version", metavar="N|max", help=version_help),
+        platform(platform_help),
+        setting("--disable-check", "disabled_checks", "CHECK", checks, f"{checks_help}, or none; repeatable."),
+    ]
+    return lambda function: functools.reduce(lambda inner, option: option(inner), reversed(each), function)
 
 
+base = output("base", "BASE", "The folder, or object store URL, of the numbered versions.")
+hashes = click.option(
+    "--hashes/--no-hashes", default=True, help="Check the files against the manifest's hashes.  [default: hashes]"
+)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 tensorflow = click.option(
     "--tensorflow",

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from jaxship.results import ExportResult
-    from jaxship.verification.report import Verification
+    from jaxship.pipeline.publishing import ExportResult
+    from jaxship.serving.report import Verification
 
 
 def printable(text: object, *, lines: bool = False) -> str:
@@ -48,22 +48,12 @@ def size(count: float) -> str:
 
 
 def print_verification(verification: Verification) -> None:
-    print_table(
-        ["target", "tensorflow", "signature", "branch", "result", "probes", "max error", ""],
-        [
-            [
-                o.target,
-                o.tensorflow,
-                o.signature,
-                o.branch,
-                o.status,
-                o.probes,
-                "-" if o.max_error is None else f"{o.max_error:.1e}",
-                o.message,
-            ]
-            for o in verification.outcomes
-        ],
-    )
+    rows = [
+        [o.target, o.tensorflow, o.signature, o.branch, o.status, o.probes, error, o.message]
+        for o in verification.outcomes
+        for error in ["-" if o.max_error is None else f"{o.max_error:.1e}"]
+    ]
+    print_table(["target", "tensorflow", "signature", "branch", "result", "probes", "max error", ""], rows)
     if verification.weights_error is not None:
         say(f"storing the weights in 16 bits causes an error of up to {verification.weights_error:.1e}")
 

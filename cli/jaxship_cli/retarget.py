@@ -10,22 +10,10 @@ from jaxship_cli import options, output
 
 @click.command("retarget", short_help="Rewrite an existing model for another target.")
 @click.argument("path", type=options.PATH)
-@click.option(
-    "-o",
-    "--output",
-    "base",
-    required=True,
-    type=options.PATH,
-    metavar="BASE",
-    help="The folder, or object store URL, of the numbered versions.",
-)
+@options.base
 @options.settings("A platform to add to the model's own; repeatable.")
 @options.model_version
-@click.option(
-    "--verify",
-    is_flag=True,
-    help="Run it in the target's real TensorFlow and compare with the original before publishing.",
-)
+@options.verify("the original")
 @options.tensorflow
 @options.tolerance
 @options.json_flag

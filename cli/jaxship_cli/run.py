@@ -14,25 +14,17 @@ from jaxship_versions.errors import UsageError
 @click.command("run", short_help="Call a model in real TensorFlow.")
 @click.argument("path", type=options.PATH)
 @click.argument("files", nargs=-1, type=options.PATH, metavar="[FILE]")
-@click.option(
+@options.repeated(
     "--input",
     "named",
-    multiple=True,
-    metavar="NAME=FILE|JSON",
-    help="One input, from a .npy or .json file, or written out. A string input takes any file's bytes.",
+    "NAME=FILE|JSON",
+    "One input, from a .npy or .json file, or written out. A string input takes any file's bytes.",
 )
 @click.option("--signature", metavar="NAME", help="[default: serving_default]")
 @options.target("The release to run in.  [default: the model's own]")
 @options.tensorflow
 @options.timeout
-@click.option(
-    "-o",
-    "--output",
-    "destination",
-    type=options.PATH,
-    metavar="FILE.npz",
-    help="Save the outputs instead of printing them.",
-)
+@options.output("destination", "FILE.npz", "Save the outputs instead of printing them.", required=False)
 @options.json_flag
 def command(
     path: str, files: Sequence[str], named: Sequence[str], destination: str | None, as_json: bool, **keywords: Any
@@ -51,13 +43,13 @@ def command(
         raise UsageError("give one FILE with every input, or each input with --input NAME=...")
     if destination and not destination.lower().endswith(".npz"):
         raise UsageError(f"the outputs are saved as .npz, and {destination!r} does not end so")
-    from jaxship import outputs
+    from jaxship.formats import json_tensors, outputs
 
     results = jaxship.run(path, files[0] if files else values, **keywords)
     if destination:
         outputs.save(results, Path(destination).expanduser())
     elif as_json:
-        output.print_json(outputs.to_json(results))
+        output.print_json({name: json_tensors.to_lists(array) for name, array in results.items()})
     else:
         output.say(outputs.describe(results))
 

@@ -7,6 +7,7 @@ import urllib.parse
 
 import click
 
+import jaxship
 from jaxship_cli import options, output
 
 
@@ -43,13 +44,13 @@ def command(
     It starts tensorflow_model_server if that, or Docker, is here. Otherwise it answers TF Serving's REST routes
     itself, with the target's own TensorFlow. That is for trials, not for production.
     """
-    from jaxship import notices
+    from jaxship.core import notices
     from jaxship.serving import plan, real_server, versions
 
     folder = versions.base_folder(base).path
     if program := None if trial or tensorflow else real_server.available():
         # The installed server is whatever it is, so only Docker's image is chosen for the CPU or the GPU.
-        served = plan.make_plan([base], target, gpu or (False if program == "docker" else None), 1, {})
+        served = plan.make_plan([base], target, gpu or (False if program == "docker" else None), 1, {}, jaxship.check)
         arguments = real_server.command(program, served, host, port)
         if program != "docker":
             notices.log(
@@ -57,6 +58,7 @@ def command(
             )
         click.echo(output.printable(f"starting {shlex.join(arguments)}"), err=True)
         os.execvp(arguments[0], arguments)
+    from jaxship.runtime.process import Runtime
     from jaxship.serving import trial_server
 
     why = "" if trial or tensorflow else "neither tensorflow_model_server nor a Docker engine is here, so "
@@ -67,4 +69,4 @@ def command(
         output.say(f"listening on http://{host}:{bound}/v1/models/{urllib.parse.quote(name, safe='')}")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    trial_server.serve(name, folder, (host, port), max_request_mb * 2**20, target, tensorflow, ready)
+    trial_server.serve(name, folder, (host, port), max_request_mb * 2**20, Runtime.of(target, tensorflow), ready)

@@ -13,17 +13,8 @@ def command(as_json: bool) -> None:
     if as_json:
         output.print_json([target.to_json() | {"default": target.name == DEFAULT_TARGET} for target in all_targets()])
         return
-    output.print_table(
-        ["target", "measured on", "serialization versions", "stablehlo", "gpu serving", ""],
-        [
-            [
-                t.name,
-                t.release,
-                f"{t.serialization_versions[0]} to {t.highest_version}",
-                t.bytecode_version,
-                "yes" if t.serving_gpu else "no",
-                "default" * (t.name == DEFAULT_TARGET),
-            ]
-            for t in all_targets()
-        ],
-    )
+    rows = []
+    for t in all_targets():
+        versions, gpu = f"{t.serialization_versions[0]} to {t.highest_version}", "yes" if t.serving_gpu else "no"
+        rows.append([t.name, t.release, versions, t.bytecode_version, gpu, "default" * (t.name == DEFAULT_TARGET)])
+    output.print_table(["target", "measured on", "serialization versions", "stablehlo", "gpu serving", ""], rows)

@@ -9,9 +9,7 @@ from jaxship_cli import options, output
 
 @click.command("versions", short_help="List the versions in a base folder.")
 @click.argument("base", type=options.PATH)
-@click.option(
-    "--hashes/--no-hashes", default=True, help="Check the files against each manifest's hashes.  [default: hashes]"
-)
+@options.hashes
 @options.json_flag
 def command(base: str, hashes: bool, as_json: bool) -> None:
     """List the numbered versions of BASE, and whether each is whole. Exits 1 if the newest is not."""

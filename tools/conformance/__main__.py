@@ -35,7 +35,7 @@ def main(
     write_docs: bool,
     shard: int | None,
 ) -> None:
-    """Exits 1 if a program failed late or gave a wrong answer, or if too few are right."""
+    """Exits 1 if an export crashed, if a program failed late or gave a wrong answer, or if too few are right."""
     from tools.conformance import report
 
     chosen, exporter = [find_target(name) for name in targets] or all_targets(), "jax2tf" if peer else "jaxship"

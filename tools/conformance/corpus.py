@@ -10,8 +10,8 @@ import jax.scipy as jsp
 import numpy as np
 from jax import lax
 
-from jaxship.tracing import boundary
-from jaxship.verification import samples
+from jaxship.capture import boundary
+from jaxship.core import samples
 from tools.conformance.case import Case
 
 CASES: dict[str, Case] = {}

@@ -8,11 +8,15 @@ import jax
 import tensorflow as tf
 from jax.experimental import jax2tf
 
-from jaxship import specs
-from jaxship.foreign import checking, parsing, stored, verdict
-from jaxship.savedmodel.reader import SavedModel
-from jaxship.tracing import boundary
-from jaxship.verification.runtime import Runtime
+from jaxship.capture import boundary
+from jaxship.core import specs
+from jaxship.formats import stored
+from jaxship.formats.reader import SavedModel
+from jaxship.hlo import parsing
+from jaxship.hlo.gate import graph
+from jaxship.hlo.gate.findings import Candidate
+from jaxship.hlo.gate.judge import judge
+from jaxship.runtime.process import TensorFlow
 from jaxship_versions.targets import Target
 from tools.conformance.runner import REFUSED, Question
 
@@ -20,7 +24,7 @@ _OLDEST_VERSION = 9  # The peer's best setting: the oldest that JAX writes.
 
 
 def jax2tf_results(
-    question: Question, runtimes: Mapping[Target, Runtime], scratch: Path, earlier: Mapping[str, Any]
+    question: Question, runtimes: Mapping[Target, TensorFlow], scratch: Path, earlier: Mapping[str, Any]
 ) -> dict[str, Any]:
     """jax2tf has no target, so one model goes to every release. What a release did with it `earlier` stands."""
     try:
@@ -33,11 +37,11 @@ def jax2tf_results(
     modules, results = [(module, parsing.parse(module)) for module in stored.modules(model)], {}
     for target, runtime in runtimes.items():
         result = earlier.get(target.name) or dict(zip(("status", "detail"), question.grade(model, runtime)))
-        problems = checking.graph_problems(model, target)
+        problems = graph.problems(model, target)
         problems += [
             problem
             for module, parsed in modules
-            for problem in verdict.problems(module, parsed, target, ["cpu"], quick=True)
+            for problem in judge(Candidate(parsed, module.stamp, module), target, ["cpu"], quick=True).problems
         ]
         results[target.name] = result | {"check": not problems, "reason": problems[0].message if problems else ""}
     return results

@@ -12,7 +12,7 @@ from tools import docs
 
 Records = dict[str, dict[str, Any]]
 
-_BAD = ("failed late", "wrong")
+_BAD = ("crashed", "failed late", "wrong")
 _NO_DTYPE = "dtype not in release"
 
 
@@ -37,7 +37,7 @@ def share_right(found: Iterable[dict[str, Any]]) -> float:
 
 
 def table(ours: Records, peer: Records) -> str:
-    header = ["Target", "Right", "Refused", "Failed late", "Wrong", "Share right", "Whole programs right"]
+    header = ["Target", "Right", "Refused", "Failed late", "Wrong", "Crashed", "Share right", "Whole programs right"]
     header += ["jax2tf: right", "Refused", "Failed late", "Wrong", "Whole programs right"] if peer else []
     rows = []
     for target in (t.name for t in all_targets() if results(ours, t.name)):
@@ -46,7 +46,7 @@ def table(ours: Records, peer: Records) -> str:
             counts = Counter(result["status"] for result in results(records, target))
             programs = [result["status"] == "right" for result in results(records, target, "programs")]
             row += [counts["right"], counts["refused"] + counts[_NO_DTYPE], counts["failed late"], counts["wrong"]]
-            row += [f"{share_right(results(ours, target)):.1%}"] if records is ours else []
+            row += [counts["crashed"], f"{share_right(results(ours, target)):.1%}"] if records is ours else []
             row.append(f"{sum(programs)} of {len(programs)}")
         rows.append(row)
     sizes = f"jaxship ran {_sizes(ours)}." + (f" jax2tf ran {_sizes(peer)}." if peer else "")

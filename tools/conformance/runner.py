@@ -7,6 +7,7 @@ import logging
 import shutil
 import tempfile
 import time
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,18 +17,22 @@ import jax
 import numpy as np
 
 import jaxship
-from jaxship.gate.branches import reachable
-from jaxship.savedmodel import layout
-from jaxship.savedmodel.reader import SavedModel
-from jaxship.stablehlo import Module
-from jaxship.tracing import boundary, jaxprs
-from jaxship.verification import branches
-from jaxship.verification.compare import compare, tolerance_for
-from jaxship.verification.runtime import Runtime, RuntimeFailure
+from jaxship.capture import boundary
+from jaxship.core.compare import compare, tolerance_for
+from jaxship.core.names import DEFAULT_SIGNATURE
+from jaxship.formats import layout
+from jaxship.formats.reader import SavedModel
+from jaxship.hlo.gate.branches import reachable
+from jaxship.hlo.stablehlo import Module
+from jaxship.jax_compat import jaxprs
+from jaxship.runtime import branches
+from jaxship.runtime.process import Runtime, RuntimeFailure, TensorFlow
 from jaxship_versions.targets import DEFAULT_TARGET, Target, all_targets, find_target
 from tools.conformance.case import Arrays, Case
 
 RIGHT, REFUSED, LATE, WRONG, NO_DTYPE = "right", "refused", "failed late", "wrong", "dtype not in release"
+CRASHED = "crashed"
+"""A bug of ours: the export ended in a traceback."""
 _BRANCH_TARGETS = (all_targets()[0], find_target(DEFAULT_TARGET), all_targets()[-1])
 _CASES_PER_RUNTIME = 400  # TensorFlow keeps everything that it has compiled.
 
@@ -58,12 +63,12 @@ class Question:
         arrays = (array.tobytes() for request in self.requests for array in request.values())
         return model.sha256(layout.GRAPH) + model.sha256(layout.DATA) + hashlib.sha256(b"".join(arrays)).hexdigest()
 
-    def grade(self, model: SavedModel, runtime: Runtime, platform: str = "cpu") -> tuple[str, str]:
+    def grade(self, model: SavedModel, runtime: TensorFlow, platform: str = "cpu") -> tuple[str, str]:
         """Call the model's branch for `platform`. A runtime that crashes is started again for the next call."""
         try:
             with branches.view(model, platform) as folder, runtime.load(folder) as session:
                 for request, answer in zip(self.requests, self.answers):
-                    actual = session.call(model.meta.signature_def[layout.DEFAULT_SIGNATURE], request)
+                    actual = session.call(model.meta.signature_def[DEFAULT_SIGNATURE], request)
                     if mismatch := self._mismatch(actual, answer):
                         return WRONG, f"{platform}: {mismatch}"
         except RuntimeFailure as error:
@@ -78,7 +83,9 @@ class Question:
         return compare(actual, answer, self.tolerance).mismatch
 
 
-def ours(question: Question, runtimes: Mapping[Target, Runtime], scratch: Path, seen: dict[str, Any]) -> dict[str, Any]:
+def ours(
+    question: Question, runtimes: Mapping[Target, TensorFlow], scratch: Path, seen: dict[str, Any]
+) -> dict[str, Any]:
     """Many harnesses differ only in name. The same model and requests, to the byte, are not run again."""
     case, results, key = question.case, {}, None
     model = jaxship.Model(case.fn, inputs=question.specs, constraints=case.constraints)
@@ -93,10 +100,10 @@ def ours(question: Question, runtimes: Mapping[Target, Runtime], scratch: Path, 
             }
             continue
         except jaxship.JaxshipError as error:
-            results[target.name] = {
-                "status": REFUSED,
-                "detail": str(error).partition("\n")[2].strip().split("  ", 1)[-1],
-            }
+            results[target.name] = {"status": REFUSED, "detail": error.detail or error.message}
+            continue
+        except Exception:
+            results[target.name] = {"status": CRASHED, "detail": traceback.format_exc()}
             continue
         if not results and (key := question.digest(saved)) in seen:
             return seen[key]
@@ -131,7 +138,10 @@ def run(
             if index % _CASES_PER_RUNTIME == 0:
                 processes.close()
                 jax.clear_caches()
-                runtimes = {t: processes.enter_context(Runtime(t, any_platform=True, timeout=120)) for t in targets}
+                runtimes = {
+                    t: processes.enter_context(Runtime(t.release, timeout=120).start(any_platform=True))
+                    for t in targets
+                }
             record: dict[str, Any] = {"case": case.name, "suite": case.suite, "time": time.time(), "results": {}}
             with jax.enable_x64(case.x64), warnings.catch_warnings(action="ignore"):
                 try:

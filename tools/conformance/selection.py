@@ -12,5 +12,6 @@ def select(pattern: str = "", sample: int | None = None, seed: int = 0) -> list[
     programs, primitives = (
         [c for c in cases if re.search(pattern, f"{c.suite}/{c.name}")] for cases in (corpus.cases(), harnesses.cases())
     )
+    primitives.sort(key=lambda case: case.name)  # JAX lists some harnesses in the order of a set.
     random.Random(seed).shuffle(primitives)
     return programs + primitives[:sample]

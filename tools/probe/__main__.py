@@ -10,9 +10,9 @@ import click
 from uv import find_uv_bin
 
 import jaxship_versions
-from jaxship.savedmodel import schema
-from jaxship.verification import install
-from jaxship.verification.runtime import Runtime
+from jaxship.formats import wire_pb2 as wire
+from jaxship.runtime import install
+from jaxship.runtime.process import Runtime
 from jaxship_versions import serialization
 from jaxship_versions.stamp import PLATFORMS
 from jaxship_versions.targets import version_tuple
@@ -55,9 +55,9 @@ def measure(release: str) -> tuple[dict[str, Any], Any]:
     """A target's record, and its list of TensorFlow ops."""
     reported = stablehlo_version(release)
     bytecode = "{}.{}.0".format(*version_tuple(reported))
-    with Runtime(release, timeout=60) as runtime:
+    with Runtime(release, timeout=60).start() as runtime:
         op_list, versions = runtime.request({"do": "describe"})[1]
-        ops = schema.OpList.FromString(op_list)
+        ops = wire.OpList.FromString(op_list)
         plain = programs.Program(lambda x: x + 1, ("f32[2]",))
         accepted = [v.number for v in serialization.VERSIONS if not failure(plain, runtime, bytecode, v.number)]
 
@@ -77,12 +77,12 @@ def measure(release: str) -> tuple[dict[str, Any], Any]:
         "serialization_versions": accepted,
         "stablehlo_version": reported,
         "bytecode_version": bytecode,
-        "graph_def_version": schema.VersionDef.FromString(versions).producer,
+        "graph_def_version": wire.VersionDef.FromString(versions).producer,
         "op_attributes": sorted(attr.name for op in ops.op if op.name == "XlaCallModule" for attr in op.attr),
         "element_types": element_types,
         # Measured on the CPU. XLA expands these before it reaches any backend, except for a CPU's own kernels.
         "custom_calls": {p: [name for name in calls if p == "cpu" or not name.startswith("lapack")] for p in PLATFORMS},
-        "capabilities": capabilities,
+        "capabilities": {"cpu": capabilities},
         "transposes_matrices": transposes,
         "serving_release": RELEASES[release][0],
         "serving_gpu": RELEASES[release][1],

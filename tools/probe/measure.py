@@ -7,14 +7,15 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 
-from jaxship import jax_internals
-from jaxship.savedmodel import call_module, layout, records
-from jaxship.savedmodel.folder import Folder
-from jaxship.savedmodel.meta_graph import MetaGraph
-from jaxship.savedmodel.reader import SavedModel
-from jaxship.specs import TensorSpec
-from jaxship.verification.compare import compare
-from jaxship.verification.runtime import Runtime, RuntimeFailure
+from jaxship.core.compare import compare
+from jaxship.core.names import DEFAULT_SIGNATURE
+from jaxship.core.specs import TensorSpec
+from jaxship.formats import call_module, layout, records
+from jaxship.formats.meta_graph import MetaGraph
+from jaxship.formats.reader import SavedModel
+from jaxship.formats.storage.folder import Folder
+from jaxship.jax_compat import mlir
+from jaxship.runtime.process import RuntimeFailure, TensorFlow
 from jaxship_versions.stamp import Stamp
 from tools.probe.programs import Program
 
@@ -22,7 +23,7 @@ _ANY_GRAPH_VERSION = 1000
 _SLOWER = 1.15
 
 
-def failure(program: Program, runtime: Runtime, bytecode_version: str, version: int) -> str | None:
+def failure(program: Program, runtime: TensorFlow, bytecode_version: str, version: int) -> str | None:
     """Why the release does not give JAX's answer, or None if it does."""
     with tempfile.TemporaryDirectory() as folder:
         try:
@@ -39,7 +40,7 @@ def failure(program: Program, runtime: Runtime, bytecode_version: str, version: 
     return compare(actual, probe.outputs, None).mismatch
 
 
-def transposes_matrices(runtime: Runtime, bytecode_version: str, version: int) -> bool:
+def transposes_matrices(runtime: TensorFlow, bytecode_version: str, version: int) -> bool:
     """Whether products with an [out, in] matrix are slower than with an [in, out] one. No result shows it."""
     seconds = []
     for formula in ("bi,oi->bo", "bi,io->bo"):
@@ -58,13 +59,13 @@ def write(program: Program, path: Path, bytecode_version: str, version: int) -> 
     with jax.enable_x64(program.x64):
         module, request, answer, results = program.lower()
     shardy = any(name.startswith("sdy.") for name in module.index)
-    with jax_internals.diagnostics(module.context):
+    with mlir.diagnostics(module.context):
         bytecode = (
-            jax_internals.serialize_with_shardy(module.mlir, bytecode_version)
+            mlir.serialize_with_shardy(module.mlir, bytecode_version)
             if shardy
             else module.to_bytecode(bytecode_version, keep_locations=program.keep_locations)
         )
-    meta, name = MetaGraph(_ANY_GRAPH_VERSION), layout.DEFAULT_SIGNATURE
+    meta, name = MetaGraph(_ANY_GRAPH_VERSION), DEFAULT_SIGNATURE
     arguments = [(meta.add_input(name, key, TensorSpec(x.dtype, x.shape)), x.dtype) for key, x in request.items()]
     stamp = Stamp(version, (*program.platforms[:-1], "cpu"), ())
     tensors = call_module.add_call(meta.graph, name, bytecode, stamp, arguments, results)

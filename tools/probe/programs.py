@@ -10,11 +10,12 @@ import ml_dtypes
 import numpy as np
 from jax import lax
 
-from jaxship import jax_internals, specs, stablehlo
-from jaxship.lowerings.linalg import eigh, qr
-from jaxship.stablehlo import Module
-from jaxship.tracing import boundary
-from jaxship.verification import samples
+from jaxship.capture import boundary
+from jaxship.core import samples, specs
+from jaxship.hlo import stablehlo
+from jaxship.hlo.stablehlo import Module
+from jaxship.jax_compat import exports, lowering, mlir
+from jaxship.lower.lowerings.linalg import eigh, qr
 from jaxship_versions.targets import Capability
 
 
@@ -38,7 +39,7 @@ class Program:
     def lower(self) -> tuple[Module, dict[str, np.ndarray], dict[str, np.ndarray], list[specs.TensorSpec]]:
         """The module, a request, JAX's answer, and the specs of the results."""
         inputs = boundary.parse_inputs(self.named_inputs, self.constraints, half_io=True)
-        exported = jax_internals.export(self.fn, inputs.abstract(), self.platforms, tuple(self.rules.items()))
+        exported = exports.export(self.fn, inputs.abstract(), self.platforms, tuple(self.rules.items()))
         request = samples.seeded(inputs.request, dict.fromkeys(inputs.request.variables, 3))
         answer = boundary.leave(jax.jit(self.reference or self.fn)(*request.values()), half_io=True)
         module = Module.from_bytecode(exported.mlir_module_serialized)
@@ -102,7 +103,7 @@ def _as_custom_call(primitive: Any, name: str, attributes: str = "{}") -> dict[A
     """Lower a primitive as JAX once did, to a custom call that stands for an MHLO op."""
 
     def rule(context: Any, *operands: Any, **_: Any) -> Any:
-        ir, types = jax_internals.ir, jax_internals.result_types(context)
+        ir, types = mlir.ir, lowering.result_types(context)
         fields = {"mhlo.attributes": attributes, "mhlo.version": "1 : i64", "call_target_name": f'"{name}"'}
         parsed = {key: ir.Attribute.parse(text) for key, text in fields.items()}
         return list(ir.Operation.create(stablehlo.CUSTOM_CALL, types, list(operands), parsed).results)
@@ -123,8 +124,8 @@ def _reflectors(x: Any) -> Any:
 
 
 def _old_sharding(context: Any, x: Any, **_: Any) -> Any:
-    results = jax_internals.emit_custom_call(context, "Sharding", [x], "")
-    results[0].owner.attributes["mhlo.sharding"] = jax_internals.ir.StringAttr.get("{replicated}")
+    results = lowering.emit_custom_call(context, "Sharding", [x], "")
+    results[0].owner.attributes["mhlo.sharding"] = mlir.ir.StringAttr.get("{replicated}")
     return results
 
 

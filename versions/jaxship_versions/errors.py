@@ -5,7 +5,25 @@ from collections.abc import Iterable
 
 
 class JaxshipError(Exception):
-    """The model, a file or a check failed. The command line exits with 1."""
+    """The model, a file or a check failed. The command line exits with 1.
+
+    Attributes:
+        detail: What lies behind the message, such as the exception that the user's code raised.
+        location: The user's `file:line`, where one is to blame.
+        fix: What to do about it.
+    """
+
+    def __init__(self, *args: object, detail: str = "", location: str | None = None, fix: str | None = None) -> None:
+        super().__init__(*args)
+        self.detail, self.location, self.fix = detail, location, fix
+
+    @property
+    def message(self) -> str:
+        return super().__str__()
+
+    def __str__(self) -> str:
+        cause = "  ".join(filter(None, (self.location, self.detail)))
+        return "\n  ".join(filter(None, (self.message, cause, self.fix and f"fix: {self.fix}")))
 
 
 class UsageError(JaxshipError):

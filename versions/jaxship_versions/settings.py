@@ -78,8 +78,8 @@ def resolve(
         accepting = [candidate.name for candidate in all_targets() if version in candidate.serialization_versions]
         raise UsageError(
             f"serialization version {version} (from {origins['serialization-version']}) is not accepted by "
-            f"{chosen.name} (from {origins['target']}), whose highest is {chosen.highest_version}\n"
-            f"  fix: drop the pin, or name {accepting[0]} or newer"
+            f"{chosen.name} (from {origins['target']}), whose highest is {chosen.highest_version}",
+            fix=f"drop the pin, or name {accepting[0]} or newer",
         )
     stamp = Stamp(
         version,

@@ -27,6 +27,11 @@ class Stamp:
         return check in self.disabled_checks
 
     @property
+    def runs_on(self) -> tuple[str, ...]:
+        """The platforms to judge it for. An old module that lists none is taken to be for the CPU."""
+        return self.platforms or ("cpu",)
+
+    @property
     def trusted_custom_calls(self) -> frozenset[str]:
         """The custom calls that the user vouches for."""
         checks = self.disabled_checks

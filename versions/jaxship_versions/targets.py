@@ -56,7 +56,8 @@ class Target:
     """The StableHLO element types that it can compute with."""
     custom_calls: Mapping[str, frozenset[str]]
     """By platform."""
-    capabilities: frozenset[str]
+    capabilities: Mapping[str, frozenset[str]]
+    """By platform. One that was not measured is taken to be like the CPU."""
     transposes_matrices: bool
     """Whether its CPU kernels are slower on an [out, in] matrix than on an [in, out] one, so that folding pays."""
     serving_release: str | None
@@ -73,32 +74,27 @@ class Target:
 
     @property
     def defects(self) -> tuple[str, ...]:
-        """The capabilities that this release lacks."""
-        return tuple(capability.value for capability in Capability if not self.can(capability))
+        """The capabilities that this release lacks on the CPU."""
+        return tuple(capability.value for capability in Capability if not self.can(capability, "cpu"))
 
-    def can(self, capability: Capability) -> bool:
-        return capability in self.capabilities
+    def can(self, capability: Capability, platform: str) -> bool:
+        return capability in self.capabilities.get(platform, self.capabilities["cpu"])
 
     def to_json(self) -> dict[str, Any]:
         record: dict[str, Any] = json.loads(json.dumps(asdict(self), default=sorted))
-        return record | {"defects": list(self.defects)}
+        return record | {"capabilities": record["capabilities"]["cpu"], "defects": list(self.defects)}
 
 
 @functools.cache
 def all_targets() -> tuple[Target, ...]:
     """Every known target, oldest first."""
     records = json.loads(Path(__file__).with_name("targets.json").read_bytes())
-    return tuple(
-        Target(
-            **record
-            | {key: frozenset(record[key]) for key in ("op_attributes", "element_types", "capabilities")}
-            | {
-                "serialization_versions": tuple(record["serialization_versions"]),
-                "custom_calls": {platform: frozenset(names) for platform, names in record["custom_calls"].items()},
-            }
-        )
-        for record in records
-    )
+    for record in records:
+        record |= {key: frozenset(record[key]) for key in ("op_attributes", "element_types")}
+        for key in ("custom_calls", "capabilities"):
+            record[key] = {platform: frozenset(names) for platform, names in record[key].items()}
+        record["serialization_versions"] = tuple(record["serialization_versions"])
+    return tuple(Target(**record) for record in records)
 
 
 def oldest_target(accepts: Callable[[Target], bool]) -> Target | None:
@@ -130,8 +126,8 @@ def find_target(text: str) -> Target:
     number = f"{wanted[0]}.{wanted[1]}"
     if wanted > version_tuple(targets[-1].release)[:2]:
         raise UsageError(
-            f"TensorFlow {number} is newer than any release that this jaxship has measured ({known})\n"
-            f"  fix: upgrade jaxship, or export for {targets[-1].name} and try the model on your release first"
+            f"TensorFlow {number} is newer than any release that this jaxship has measured ({known})",
+            fix=f"upgrade jaxship, or export for {targets[-1].name} and try the model on your release first",
         )
     # YAML and shells turn the number 2.20 into 2.2.
     hint = f"; did you mean 'tf-{number}0'?" if any(target.name == f"tf-{number}0" for target in targets) else ""

@@ -1,1 +1,1 @@
-"""What TF Serving needs around a model: buckets, warmup, batching, deployment files and rollouts."""
+"""Stored models at work: replaying, comparing, timing, serving, deploying and rolling out."""

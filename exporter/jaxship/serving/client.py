@@ -7,16 +7,12 @@ import urllib.parse
 import urllib.request
 from collections.abc import Sequence
 
-from jaxship import inputs
-from jaxship.dtypes import Array
-from jaxship.savedmodel import layout
-from jaxship.savedmodel.reader import SavedModel
-from jaxship.savedmodel.records import Probe
+from jaxship.core import Array, JaxshipError, UsageError, dtypes
+from jaxship.formats import Probe, SavedModel, json_tensors, layout
+from jaxship.runtime.process import RuntimeFailure
 from jaxship.serving import rest
-from jaxship.verification.replay import judge_answers
-from jaxship.verification.report import Outcome
-from jaxship.verification.runtime import RuntimeFailure
-from jaxship_versions.errors import JaxshipError, UsageError
+from jaxship.serving.replay import judge_answers
+from jaxship.serving.report import Outcome
 
 
 def predict_url(url: str, model: SavedModel) -> str:
@@ -42,9 +38,9 @@ def replay_on_server(model: SavedModel, probes: Sequence[Probe], url: str, timeo
             body = json.dumps({"signature_name": probe.signature, "inputs": columns}).encode()
             request = urllib.request.Request(address, body, {"Content-Type": "application/json"})
             with urllib.request.urlopen(request, timeout=timeout) as response:
-                outputs = json.loads(response.read(), object_hook=inputs.decode_base64)["outputs"]
+                outputs = json_tensors.loads(response.read())["outputs"]
             outputs = outputs if isinstance(outputs, dict) else dict.fromkeys(list(specs)[:1], outputs)
-            arrays = {name: inputs.to_array(outputs[name], spec.dtype, name) for name, spec in specs.items()}
+            arrays = {name: dtypes.to_array(outputs[name], spec.dtype, name) for name, spec in specs.items()}
         except urllib.error.HTTPError as error:
             raise RuntimeFailure(
                 f"HTTP {error.code}: {' '.join(error.read(2000).decode(errors='replace').split())}"

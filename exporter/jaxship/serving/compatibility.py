@@ -2,14 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from jaxship import dims
-from jaxship.manifest import SignatureInfo
-from jaxship.specs import RequestSpec
-from jaxship.verification import samples
-from jaxship_versions.errors import JaxshipError
+from jaxship.core import JaxshipError, RequestSpec, dims, samples
+from jaxship.formats.manifest import SignatureInfo
 
 _MAX_TRIED = 400
 _BATCH_LIMIT = " (a server that batches this model refuses batches past the last bucket)"
@@ -62,12 +59,8 @@ def _changes(old: SignatureInfo, new: SignatureInfo) -> Iterator[tuple[str, bool
             was, now = old.request.expectation(name), new.request.expectation(name)
             if was != now and before[name].dtype == after[name].dtype:
                 yield f"input {name!r} was {was}, and is {now}", False
-    if dict(map(_listed, old.buckets.items())) != dict(map(_listed, new.buckets.items())):
-        yield f"buckets were {dict(old.buckets) or 'none'}, and are {dict(new.buckets) or 'none'}{_BATCH_LIMIT}", False
-
-
-def _listed(item: tuple[str, Sequence[int]]) -> tuple[str, list[int]]:
-    return item[0], list(item[1])
+    if old.buckets != new.buckets:
+        yield f"buckets were {old.buckets or 'none'}, and are {new.buckets or 'none'}{_BATCH_LIMIT}", False
 
 
 def _broken_request(old: SignatureInfo, new: SignatureInfo) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from google.protobuf import text_format
 
-from jaxship.savedmodel import schema
+from jaxship.formats import wire_pb2 as wire
 from jaxship.serving.plan import GRPC_PORT, REST_PORT, Plan
 
 HEADER = "# Written by jaxship deploy, which replaces this file.\n"
@@ -41,7 +41,7 @@ def default_image(plan: Plan) -> str:
 
 
 def models_config(plan: Plan, keep: int) -> str:
-    config = schema.ModelServerConfig()
+    config = wire.ModelServerConfig()
     for model in plan.models:
         entry = config.model_config_list.config.add(
             name=model.name, base_path=f"/models/{model.name}", model_platform="tensorflow"
@@ -70,12 +70,8 @@ def compose(plan: Plan) -> str:
     """The stock image with the base folders mounted, so that it picks up each new export."""
 
     def mount(source: str, target: str) -> dict[str, Any]:
-        return {
-            "type": "bind",
-            "source": source.replace("$", "$$"),
-            "target": target.replace("$", "$$"),
-            "read_only": True,
-        }
+        source, target = (path.replace("$", "$$") for path in (source, target))
+        return {"type": "bind", "source": source, "target": target, "read_only": True}
 
     service: dict[str, Any] = {
         "image": plan.image,
@@ -124,24 +120,19 @@ def kubernetes(plan: Plan, image: str, replicas: tuple[int, int]) -> str:
         {"name": port, "port": number, "targetPort": port}
         for port, number in (("grpc", GRPC_PORT), ("rest", REST_PORT))
     ]
+    use = {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 70}}
     scaling = {
         "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
         "minReplicas": replicas[0],
         "maxReplicas": replicas[1],
-        "metrics": [
-            {
-                "type": "Resource",
-                "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 70}},
-            }
-        ],
+        "metrics": [{"type": "Resource", "resource": use}],
     }
-    return _yaml(
-        resource(
-            "apps/v1", "Deployment", {"selector": {"matchLabels": labels}, "strategy": rollout, "template": template}
-        ),
+    pods = {"selector": {"matchLabels": labels}, "strategy": rollout, "template": template}
+    deployment, service = (
+        resource("apps/v1", "Deployment", pods),
         resource("v1", "Service", {"selector": labels, "ports": ports}),
-        resource("autoscaling/v2", "HorizontalPodAutoscaler", scaling),
     )
+    return _yaml(deployment, service, resource("autoscaling/v2", "HorizontalPodAutoscaler", scaling))
 
 
 def _yaml(*documents: dict[str, Any]) -> str:

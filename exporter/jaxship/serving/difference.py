@@ -1,19 +1,18 @@
 """`diff`: what changes for clients when one version replaces another."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jaxship import dtypes
-from jaxship.savedmodel import call_module, layout, tensors
-from jaxship.savedmodel.layout import PathLike
-from jaxship.savedmodel.reader import SavedModel
+from jaxship.core import PathLike, dtypes
+from jaxship.core.compare import compare
+from jaxship.formats import SavedModel, layout, tensors
+from jaxship.formats.wire_pb2 import BundleEntryProto
+from jaxship.runtime.process import Runtime, RuntimeFailure
+from jaxship.serving import replay
 from jaxship.serving.compatibility import Change, signature_changes
-from jaxship.verification import replay
-from jaxship.verification.compare import compare
-from jaxship.verification.runtime import RuntimeFailure
+from jaxship.serving.report import finite
 
 _NAMED = 3
 
@@ -30,12 +29,8 @@ class Difference:
         return any(change.breaking for change in self.changes)
 
     def to_json(self) -> dict[str, Any]:
-        drift = {name: error if math.isfinite(error) else None for name, error in self.drift.items()}
-        return {
-            "breaking": self.breaking,
-            "changes": [dataclasses.asdict(change) for change in self.changes],
-            "drift": drift,
-        }
+        drift = {name: finite(error) for name, error in self.drift.items()}
+        return {"breaking": self.breaking, "changes": list(map(dataclasses.asdict, self.changes)), "drift": drift}
 
 
 def diff(old: PathLike, new: PathLike, *, run: bool = True, tensorflow: PathLike | None = None) -> Difference:
@@ -43,20 +38,15 @@ def diff(old: PathLike, new: PathLike, *, run: bool = True, tensorflow: PathLike
     before, after = SavedModel(old), SavedModel(new)
     before.files()
     after.files()
-    changes = [
-        *signature_changes(before.signatures, after.signatures),
-        *_stamp(before, after),
-        *_weights(before, after),
-    ]
-    drift = _drift(before, after, tensorflow, changes) if run else {}
+    changes = signature_changes(before.signatures, after.signatures)
+    changes += [*_stamp(before, after), *_weights(before, after)]
+    drift = _drift(before, after, Runtime(installed=tensorflow), changes) if run else {}
     return Difference(tuple(changes), drift)
 
 
 def _stamp(before: SavedModel, after: SavedModel) -> Iterator[Change]:
     def describe(model: SavedModel) -> str:
-        stamps = (
-            "; ".join(sorted({str(call_module.read_stamp(node)) for _, node in model.call_modules()})) or "no module"
-        )
+        stamps = "; ".join(sorted(set(map(str, model.stamps())))) or "no module"
         return f"{model.manifest.target}, {stamps}" if model.manifest else stamps
 
     if describe(before) != describe(after):
@@ -64,7 +54,7 @@ def _stamp(before: SavedModel, after: SavedModel) -> Iterator[Change]:
 
 
 def _weights(before: SavedModel, after: SavedModel) -> Iterator[Change]:
-    def kind(entry: Any) -> str:
+    def kind(entry: BundleEntryProto) -> str:
         return f"{dtypes.describe_enum(entry.dtype)}{list(tensors.shape_of(entry.shape))}"
 
     def listed(names: Sequence[str], what: str) -> Iterator[Change]:
@@ -82,24 +72,19 @@ def _weights(before: SavedModel, after: SavedModel) -> Iterator[Change]:
     yield from listed([n for n in shared if kind(old[n]) == kind(new[n]) and old[n].crc32c != new[n].crc32c], "changed")
 
 
-def _drift(
-    before: SavedModel, after: SavedModel, tensorflow: PathLike | None, changes: list[Change]
-) -> dict[str, float]:
+def _drift(before: SavedModel, after: SavedModel, runtime: Runtime, changes: list[Change]) -> dict[str, float]:
     """A new version that fails a request which the old one answers adds a breaking change."""
-    broken = {
-        name
-        for name in before.signatures
-        if any(c.breaking for c in signature_changes({name: before.signatures[name]}, after.signatures))
-    }
+    old, new = before.signatures, after.signatures
+    broken = {name for name in old if any(c.breaking for c in signature_changes({name: old[name]}, new))}
     probes = [p for p in before.records(layout.PROBES) or replay.unanswered_probes(before) if p.signature not in broken]
     if probes and not probes[0].outputs:
         try:
-            probes = replay.answered(before, probes, None, tensorflow)
+            probes = replay.answered(before, probes, runtime)
         except RuntimeFailure as error:
             changes.append(Change("outputs", f"not compared, because the old version does not run: {error}"))
             return {}
     try:
-        answers = replay.answered(after, probes, None, tensorflow) if probes else []
+        answers = replay.answered(after, probes, runtime) if probes else []
     except RuntimeFailure as error:
         changes.append(Change("outputs", f"the new version fails a request that the old one answers: {error}", True))
         return {}

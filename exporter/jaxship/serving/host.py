@@ -6,11 +6,10 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxship.foreign.checking import missing_files
-from jaxship.savedmodel import layout
-from jaxship.savedmodel.reader import SavedModel
-from jaxship.verification import replay
-from jaxship_versions.errors import JaxshipError
+from jaxship.core import JaxshipError
+from jaxship.formats import SavedModel, layout
+from jaxship.runtime.process import Runtime
+from jaxship.serving import replay
 
 _LOG = logging.getLogger("jaxship.serve")
 
@@ -18,23 +17,23 @@ _LOG = logging.getLogger("jaxship.serve")
 class Loaded:
     """One version in a TensorFlow process of its own, so that loading it neither delays nor endangers another."""
 
-    def __init__(self, number: int, folder: Path, target: str | None, tensorflow: layout.PathLike | None) -> None:
+    def __init__(self, number: int, folder: Path, runtime: Runtime) -> None:
         self.number, self.model, self.requests = number, SavedModel(folder), 0
-        if missing := list(missing_files(self.model)):
+        if missing := self.model.missing_files():
             raise JaxshipError(f"{missing[0]} is missing or damaged")
-        self.runtime = replay.start(self.model, target, tensorflow)
+        self.process = replay.start(self.model, runtime)
         try:
-            self.session = self.runtime.load(folder)
+            self.session = self.process.load(folder)
             for probe in self.model.records(layout.WARMUP):
                 self.session.call(self.model.meta.signature_def[probe.signature], probe.inputs)
         except BaseException:
-            self.runtime.close()
+            self.process.child.close()
             raise
 
 
 class Host:
-    def __init__(self, base: Path, target: str | None, tensorflow: layout.PathLike | None) -> None:
-        self._base, self._options = base, (target, tensorflow)
+    def __init__(self, base: Path, runtime: Runtime) -> None:
+        self._base, self._runtime = base, runtime
         self._changed = threading.Condition()
         self._current: Loaded | None = None
         self.failures: dict[int, tuple[object, str]] = {}
@@ -67,7 +66,7 @@ class Host:
             if self.failures.get(number, (None,))[0] == state:
                 continue
             try:
-                self._swap(Loaded(number, folder, *self._options))
+                self._swap(Loaded(number, folder, self._runtime))
             except (JaxshipError, OSError) as error:
                 self.failures = self.failures | {number: (state, str(error))}
                 _LOG.warning("skipping version %d: %s", number, error)
@@ -81,11 +80,11 @@ class Host:
             old, self._current = self._current, loaded
             self._changed.wait_for(lambda: old is None or not old.requests)
         if old:
-            old.runtime.close()
+            old.process.child.close()
 
     def close(self) -> None:
         if self._current:
-            self._current.runtime.close()
+            self._current.process.child.close()
 
 
 def _state(folder: Path) -> object:

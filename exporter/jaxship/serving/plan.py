@@ -2,17 +2,15 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxship import notices
-from jaxship.foreign.checking import check
-from jaxship.savedmodel import call_module, layout
-from jaxship.savedmodel.reader import SavedModel
+from jaxship.core import JaxshipError, PathLike, UsageError, notices, suggest
+from jaxship.core.problems import Verdict
+from jaxship.formats import SavedModel, layout
 from jaxship.serving.versions import Version, base_folder, examine, list_versions
-from jaxship_versions.errors import JaxshipError, UsageError, suggest
-from jaxship_versions.stamp import PLATFORM_CHECK
+from jaxship_versions import PLATFORM_CHECK
 from jaxship_versions.targets import DEFAULT_TARGET, Target, all_targets, find_target, oldest_target
 
 GRPC_PORT, REST_PORT = 8500, 8501
@@ -55,9 +53,14 @@ def model_name(base: Path) -> str:
 
 
 def make_plan(
-    bases: Sequence[layout.PathLike], target: str | None, gpu: bool | None, keep: int, labels: Mapping[str, int]
+    bases: Sequence[PathLike],
+    target: str | None,
+    gpu: bool | None,
+    keep: int,
+    labels: Mapping[str, int],
+    check: Callable[..., Verdict],
 ) -> Plan:
-    """`labels` are keyed by `LABEL`, or by `MODEL:LABEL` when there are several models."""
+    """`labels` are keyed by `LABEL`, or by `MODEL:LABEL` when there are several models. `check` is `jaxship.check`."""
     folders = [base_folder(base).path for base in bases]
     names = [model_name(folder) for folder in folders]
     if not folders or keep < 1:
@@ -78,7 +81,7 @@ def make_plan(
         by_model[name][label] = number
     models = [_served(name, folder, keep, by_model[name]) for name, folder in zip(names, folders)]
     saved = [SavedModel(version.path) for model in models for version in model.versions]
-    return Plan(models, *_server(saved, None if target is None else find_target(target), gpu))
+    return Plan(models, *_server(saved, None if target is None else find_target(target), gpu, check))
 
 
 def _served(name: str, base: Path, keep: int, labels: Mapping[str, int]) -> ServedModel:
@@ -90,13 +93,15 @@ def _served(name: str, base: Path, keep: int, labels: Mapping[str, int]) -> Serv
     for version in (examine(version.number, version.path, hashes=True) for version in served):
         if version.problem:
             raise JaxshipError(
-                f"version {version.number} of {base} is broken, so the server would not start: {version.problem}\n"
-                "  fix: jaxship rollback, or export again"
+                f"version {version.number} of {base} is broken, so the server would not start: {version.problem}",
+                fix="jaxship rollback, or export again",
             )
     return ServedModel(name, Path(os.path.abspath(base)), served, labels)
 
 
-def _server(models: Sequence[SavedModel], named: Target | None, gpu: bool | None) -> tuple[Target, bool]:
+def _server(
+    models: Sequence[SavedModel], named: Target | None, gpu: bool | None, check: Callable[..., Verdict]
+) -> tuple[Target, bool]:
     """The newest target that any model was made for, with a GPU if that and every model can use one."""
     made_for = [find_target(model.manifest.target) for model in models if model.manifest]
     newest = max(made_for, key=all_targets().index, default=find_target(DEFAULT_TARGET))
@@ -106,15 +111,14 @@ def _server(models: Sequence[SavedModel], named: Target | None, gpu: bool | None
     platform, unfit = ("cuda", not_cuda) if gpu else ("cpu", not_cpu)
     if unfit:
         raise JaxshipError(
-            f"{unfit[0].folder} is not for platform {platform}, so it cannot run on a {'GPU' if gpu else 'CPU'} image\n"
-            f"  fix: pass {'--cpu' if gpu else '--gpu'}, or add the platform with jaxship retarget --platform "
-            f"{platform}"
+            f"{unfit[0].folder} is not for platform {platform}, so it cannot run on a {'GPU' if gpu else 'CPU'} image",
+            fix=f"pass {'--cpu' if gpu else '--gpu'}, or add the platform with jaxship retarget --platform {platform}",
         )
     if gpu and not target.serving_gpu:
         first = oldest_target(lambda candidate: candidate.serving_gpu)
         raise JaxshipError(
-            f"TF Serving has no XLA for the GPU in {target.name}; the first with it is {first and first.name}\n"
-            f"  fix: serve on the CPU with --cpu, or pass --target {first and first.name}"
+            f"TF Serving has no XLA for the GPU in {target.name}; the first with it is {first and first.name}",
+            fix=f"serve on the CPU with --cpu, or pass --target {first and first.name}",
         )
     # Another exporter's model names no target, so newer ones are tried until one fits.
     candidates = [target] if named or len(made_for) == len(models) else all_targets()[all_targets().index(target) :]
@@ -133,5 +137,6 @@ def _server(models: Sequence[SavedModel], named: Target | None, gpu: bool | None
 
 
 def _is_for(model: SavedModel, platform: str) -> bool:
-    stamps = [call_module.read_stamp(node) for _, node in model.call_modules()]
-    return all(not stamp.platforms or platform in stamp.platforms or stamp.disables(PLATFORM_CHECK) for stamp in stamps)
+    return all(
+        not stamp.platforms or platform in stamp.platforms or stamp.disables(PLATFORM_CHECK) for stamp in model.stamps()
+    )

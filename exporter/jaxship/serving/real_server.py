@@ -25,13 +25,8 @@ def command(program: str, plan: Plan, host: str, port: int) -> list[str]:
     (model,) = plan.models
 
     def arguments(base: Path | str, rest_port: int) -> list[str]:
-        return [
-            f"--port={GRPC_PORT}",
-            f"--rest_api_port={rest_port}",
-            f"--model_name={model.name}",
-            f"--model_base_path={base}",
-            *plan.flags,
-        ]
+        ports = [f"--port={GRPC_PORT}", f"--rest_api_port={rest_port}"]
+        return [*ports, f"--model_name={model.name}", f"--model_base_path={base}", *plan.flags]
 
     if program != "docker":
         return [program, *arguments(model.base, port)]
@@ -39,13 +34,6 @@ def command(program: str, plan: Plan, host: str, port: int) -> list[str]:
     csv.writer(mount, lineterminator="").writerow(
         ["type=bind", f"source={model.base}", "target=/models/model", "readonly"]
     )
-    options = [
-        "--rm",
-        "--init",
-        "--publish",
-        f"{host}:{port}:{REST_PORT}",
-        "--mount",
-        mount.getvalue(),
-        *(["--gpus", "all"] if plan.gpu else []),
-    ]
+    options = ["--rm", "--init", "--publish", f"{host}:{port}:{REST_PORT}", "--mount", mount.getvalue()]
+    options += ["--gpus", "all"] if plan.gpu else []
     return ["docker", "run", *options, "--entrypoint", _SERVER, plan.image, *arguments("/models/model", REST_PORT)]

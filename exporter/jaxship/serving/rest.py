@@ -1,16 +1,13 @@
 """TF Serving's JSON for predict requests, responses and metadata."""
 
-import base64
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from jaxship import dtypes, inputs
-from jaxship.dtypes import Array, DType
-from jaxship.savedmodel import tensors
-from jaxship.specs import RequestSpec
-from jaxship_versions.errors import JaxshipError
+from jaxship.core import Array, DType, JaxshipError, RequestSpec, dtypes
+from jaxship.formats import json_tensors, tensors
+from jaxship.formats.wire_pb2 import SignatureDef, TensorInfo
 
 
 class Uncarried(JaxshipError):
@@ -22,34 +19,28 @@ def _require_carried(name: str, dtype: DType) -> None:
         raise Uncarried(f"{name!r} is {dtypes.enum_name(dtype)}, which TF Serving's JSON cannot carry; use gRPC")
 
 
-def encode(name: str, array: Array, *, binary: bool) -> Any:
+def encode(name: str, array: Array, *, binary: bool) -> object:
     """Nested lists. With `binary`, strings are written as base64."""
     _require_carried(name, array.dtype)
-    if array.dtype != dtypes.STRING:
-        # Through text, so that a float32 is written with its own nine digits at most.
-        return (array.astype(str).astype(float) if array.dtype == np.float32 else array).tolist()
-    items = [
-        {"b64": base64.b64encode(item).decode()} if binary else item.decode(errors="replace") for item in array.flat
-    ]
-    return np.array(items, object).reshape(array.shape).tolist()
+    # Through text, so that a float32 is written with its own nine digits at most.
+    return json_tensors.to_lists(array.astype(str).astype(float) if array.dtype == np.float32 else array, binary=binary)
 
 
-def read_request(body: Any, request: RequestSpec) -> tuple[dict[str, Array], bool]:
+def read_request(body: Mapping[str, object], request: RequestSpec) -> tuple[dict[str, Array], bool]:
     """The inputs, and whether they came as rows. Defaults do not apply: TF Serving fills them in only over gRPC."""
     if ("inputs" in body) == ("instances" in body):
         raise JaxshipError("the request must have either 'instances' or 'inputs'")
     rows = "instances" in body
     if rows and not (isinstance(body["instances"], list) and body["instances"]):
         raise JaxshipError("'instances' must be a list that is not empty")
-    given = inputs.from_json({"instances": body["instances"]}) if rows else body["inputs"]
-    given = given.value if isinstance(given, inputs.Wrapped) else given
+    given = json_tensors.columns(body["instances"]) if rows else body["inputs"]
     values = given if isinstance(given, dict) else dict.fromkeys(list(request.inputs)[:1], given)
     if set(values) != set(request.inputs):
         raise JaxshipError(f"the request has inputs {sorted(values)}, but the signature takes {sorted(request.inputs)}")
     arrays = {}
     for name, spec in request.inputs.items():
         _require_carried(name, spec.dtype)
-        arrays[name] = inputs.to_array(values[name], spec.dtype, name)
+        arrays[name] = dtypes.to_array(values[name], spec.dtype, name)
         allowed = {"f": (int, float), "b": (bool,), "O": (str, bytes)}.get(spec.dtype.kind, (int,))
         if stray := set(map(type, np.array(values[name], object).flat)) - set(allowed):
             raise JaxshipError(
@@ -69,19 +60,18 @@ def write_response(outputs: Mapping[str, Array], *, rows: bool) -> dict[str, Any
     return {"predictions": [dict(zip(values, row)) for row in zip(*values.values())]} if rows else {"outputs": values}
 
 
-def metadata(name: str, version: int, signatures: Any) -> dict[str, Any]:
-    def describe(infos: Any) -> dict[str, Any]:
+def metadata(name: str, version: int, signatures: Mapping[str, SignatureDef]) -> dict[str, Any]:
+    def tensor(info: TensorInfo) -> dict[str, object]:
+        dtype, sizes = dtypes.from_enum(info.dtype), tensors.shape_of(info.tensor_shape)
+        shape = {"dim": [{"size": str(n), "name": ""} for n in sizes], "unknown_rank": info.tensor_shape.unknown_rank}
         return {
-            key: {
-                "dtype": "DT_INVALID" if (dtype := dtypes.from_enum(info.dtype)) is None else dtypes.enum_name(dtype),
-                "tensor_shape": {
-                    "dim": [{"size": str(size), "name": ""} for size in tensors.shape_of(info.tensor_shape)],
-                    "unknown_rank": info.tensor_shape.unknown_rank,
-                },
-                "name": info.name,
-            }
-            for key, info in infos.items()
+            "dtype": "DT_INVALID" if dtype is None else dtypes.enum_name(dtype),
+            "tensor_shape": shape,
+            "name": info.name,
         }
+
+    def describe(infos: Mapping[str, TensorInfo]) -> dict[str, object]:
+        return {key: tensor(info) for key, info in infos.items()}
 
     definitions = {
         key: {"inputs": describe(value.inputs), "outputs": describe(value.outputs), "method_name": value.method_name}

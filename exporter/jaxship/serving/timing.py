@@ -7,21 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxship.savedmodel import layout
-from jaxship.savedmodel.reader import SavedModel
-from jaxship.savedmodel.records import Probe
-from jaxship.serving.buckets import parse_buckets
-from jaxship.verification import replay, samples
-from jaxship_versions.errors import UsageError, suggest
+from jaxship.core import PathLike, UsageError, samples, suggest
+from jaxship.core.buckets import parse_buckets
+from jaxship.formats import Probe, SavedModel, layout
+from jaxship.runtime.process import Runtime
+from jaxship.serving import replay
 
 
 def bench(
-    path: layout.PathLike,
-    sizes: Mapping[str, Sequence[int]],
-    signature: str | None,
-    seconds: float,
-    target: str | None,
-    tensorflow: layout.PathLike | None,
+    path: PathLike, sizes: Mapping[str, Sequence[int]], signature: str | None, seconds: float, runtime: Runtime
 ) -> dict[str, Any]:
     """One row per warmup request, which is one per bucket, or per combination of `sizes`. One request at a time."""
     model = SavedModel(path)
@@ -32,8 +26,8 @@ def bench(
     ]
     probes = list(_at_sizes(model, probes, sizes)) if sizes else probes
     rows = []
-    with replay.start(model, target, tensorflow) as runtime:
-        session = runtime.load(model.folder)
+    with replay.start(model, runtime) as process:
+        session = process.load(model.folder)
         for probe in probes:
             definition, request = model.meta.signature_def[probe.signature], model.signatures[probe.signature].request
             first, second, *_ = session.time(definition, probe.inputs, 3)[1]
@@ -41,27 +35,14 @@ def bench(
             while len(times) < 5 or time.monotonic() < deadline:
                 times += session.time(definition, probe.inputs, min(1000, math.ceil(seconds / 10 / second)))[1]
             median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
-            batch = next(
-                (
-                    x.shape[0]
-                    for name, x in probe.inputs.items()
-                    if isinstance(next(iter(request.inputs[name].dims), 0), str)
-                ),
-                1,
-            )
-            rows.append(
-                {
-                    "signature": probe.signature,
-                    "sizes": samples.sizes_of(probe.inputs, request),
-                    "compile_seconds": max(0.0, first - median),
-                    "p50_seconds": median,
-                    "p90_seconds": p90,
-                    "p99_seconds": p99,
-                    "requests_per_second": len(times) / sum(times),
-                    "rows_per_second": batch * len(times) / sum(times),
-                }
-            )
-        return {"tensorflow": runtime.version, "device": "cpu", "load_seconds": session.load_seconds, "shapes": rows}
+            symbolic = [name for name in probe.inputs if isinstance(next(iter(request.inputs[name].dims), 0), str)]
+            batch = len(probe.inputs[symbolic[0]]) if symbolic else 1
+            row = {"signature": probe.signature, "sizes": samples.sizes_of(probe.inputs, request)}
+            seconds_by_kind = {"compile": max(0.0, first - median), "p50": median, "p90": p90, "p99": p99}
+            rates = {"requests_per_second": len(times) / sum(times), "rows_per_second": batch * len(times) / sum(times)}
+            rows.append({**row, **{f"{kind}_seconds": value for kind, value in seconds_by_kind.items()}, **rates})
+        version = process.version
+    return {"tensorflow": version, "device": runtime.device, "load_seconds": session.load_seconds, "shapes": rows}
 
 
 def _at_sizes(model: SavedModel, probes: Sequence[Probe], sizes: Mapping[str, Sequence[int]]) -> Iterator[Probe]:

@@ -13,12 +13,11 @@ import flask
 import waitress
 from werkzeug import exceptions
 
-from jaxship import inputs
-from jaxship.savedmodel import layout
+from jaxship.core import DEFAULT_SIGNATURE, JaxshipError
+from jaxship.formats import json_tensors
+from jaxship.runtime.process import Runtime, RuntimeFailure
 from jaxship.serving import rest
 from jaxship.serving.host import Host, Loaded
-from jaxship.verification.runtime import RuntimeFailure
-from jaxship_versions.errors import JaxshipError
 
 _ROUTE = re.compile(r"(?:/versions/(\d{1,19})|/labels/([^/:]+))?(:predict|/metadata)?")
 _STATUS_BY_CODE = {3: 400, 5: 404, 9: 400, 11: 400, 12: 501}  # From TensorFlow's status codes.
@@ -29,7 +28,7 @@ def application(name: str, host: Host, max_request_bytes: int) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = max_request_bytes
 
-    def respond(body: Any, status: int = 200) -> flask.Response:
+    def respond(body: object, status: int = 200) -> flask.Response:
         return flask.Response(json.dumps(body) + "\n", status, mimetype="application/json")
 
     @app.errorhandler(exceptions.HTTPException)
@@ -65,10 +64,10 @@ def _status(number: int, state: str, code: str, message: str) -> dict[str, Any]:
 
 def _predict(loaded: Loaded) -> dict[str, Any]:
     try:
-        body = json.loads(flask.request.get_data(), object_hook=inputs.decode_base64)
+        body = json_tensors.loads(flask.request.get_data())
         if not isinstance(body, dict) or not isinstance(body.get("signature_name", ""), str):
             raise JaxshipError("the request must be a JSON object, whose signature_name is text")
-        signature = loaded.model.signature(body.get("signature_name") or layout.DEFAULT_SIGNATURE)
+        signature = loaded.model.signature(body.get("signature_name") or DEFAULT_SIGNATURE)
         arrays, rows = rest.read_request(body, loaded.model.signatures[signature].request)
         return rest.write_response(loaded.session.call(loaded.model.meta.signature_def[signature], arrays), rows=rows)
     except RuntimeFailure as error:
@@ -86,12 +85,11 @@ def serve(
     base: Path,
     address: tuple[str, int],
     max_request_bytes: int,
-    target: str | None,
-    tensorflow: layout.PathLike | None,
+    runtime: Runtime,
     ready: Callable[[int], None],
 ) -> None:
     """Warm up, listen, tell `ready` the port, and serve until interrupted."""
-    host, stopped = Host(base, target, tensorflow), threading.Event()
+    host, stopped = Host(base, runtime), threading.Event()
 
     def watch() -> None:
         while not stopped.wait(_POLL_SECONDS):

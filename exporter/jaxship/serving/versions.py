@@ -6,13 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxship.foreign.checking import missing_files
-from jaxship.locks import locked
-from jaxship.publishing.local import LocalFolder
-from jaxship.savedmodel import layout
-from jaxship.savedmodel.folder import link_or_copy, sync
-from jaxship.savedmodel.reader import SavedModel
-from jaxship_versions.errors import JaxshipError, UsageError
+from jaxship.core import JaxshipError, PathLike, UsageError, existing
+from jaxship.formats import SavedModel, layout
+from jaxship.formats.storage.folder import link_or_copy, sync
+from jaxship.formats.storage.local import LocalFolder
+from jaxship.formats.storage.staging import hidden_child, locked, reporting_errors
 
 
 @dataclass(frozen=True)
@@ -25,13 +23,13 @@ class Version:
     bytes: int = 0
 
 
-def base_folder(base: layout.PathLike) -> LocalFolder:
+def base_folder(base: PathLike) -> LocalFolder:
     if "://" in str(base):
         raise UsageError(f"{base} is a URL, and this command needs a local base folder")
-    return LocalFolder(layout.existing(base, "base folder"))
+    return LocalFolder(existing(base, "base folder"))
 
 
-def list_versions(base: layout.PathLike, *, hashes: bool = True) -> list[Version]:
+def list_versions(base: PathLike, *, hashes: bool = True) -> list[Version]:
     """Oldest first. A version is good if it is whole, and, with `hashes`, matches its manifest to the byte."""
     versions = [examine(number, path, hashes) for number, path in layout.model_versions(base_folder(base).path).items()]
     if not versions:
@@ -44,7 +42,7 @@ def examine(number: int, path: Path, hashes: bool) -> Version:
         if not (path / layout.GRAPH).exists():
             return Version(number, path, f"it has no {layout.GRAPH}")
         model = SavedModel(path)
-        damaged = list(dict.fromkeys([*missing_files(model), *model.damaged_files(hashes=hashes)]))
+        damaged = list(dict.fromkeys([*model.missing_files(), *model.damaged_files(hashes=hashes)]))
         size = sum(file.stat().st_size for file in model.files().values())
         problem = f"{', '.join(damaged)} is missing or damaged" if damaged else None
         return Version(number, path, problem, model.manifest.target if model.manifest else None, size)
@@ -52,7 +50,7 @@ def examine(number: int, path: Path, hashes: bool) -> Version:
         return Version(number, path, str(error).partition("\n")[0])
 
 
-def rollback(base: layout.PathLike, to: int | None = None) -> tuple[Version, int]:
+def rollback(base: PathLike, to: int | None = None) -> tuple[Version, int]:
     """Publish an earlier version again under the next number. Returns that version and its new number.
 
     Nothing is removed, so the server loads it while the bad one still answers.
@@ -85,7 +83,7 @@ def _previous(versions: Sequence[Version]) -> Version | None:
 
 
 def prune(
-    base: layout.PathLike, keep: int, spare: Iterable[int], confirm: Callable[[Sequence[Version]], bool]
+    base: PathLike, keep: int, spare: Iterable[int], confirm: Callable[[Sequence[Version]], bool]
 ) -> list[Version]:
     """Remove what is older than the newest `keep` good versions, if `confirm` agrees. Returns what was removed."""
     if keep < 1:
@@ -101,11 +99,11 @@ def prune(
     doomed = [version for version in doomed if version.path.resolve() not in needed]
     if not doomed or not confirm(doomed):
         return []
-    with folder.reporting_errors(), locked(folder.path):
+    with reporting_errors(folder), locked(folder.path):
         if examine(kept[-1].number, kept[-1].path, hashes=False).problem:
             raise JaxshipError(f"version {kept[-1].number} has changed since it was listed, so nothing is removed")
         for version in filter(lambda v: os.path.lexists(v.path), doomed):
-            hidden = version.path.rename(folder.hidden_name())  # The server must never see half of it.
+            hidden = version.path.rename(hidden_child(folder.path))  # The server must never see half of it.
             sync(folder.path)
             if hidden.is_dir() and not hidden.is_symlink():
                 shutil.rmtree(hidden)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +10,17 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
-from jaxship import dtypes, jax_internals, program
-from jaxship.gate.problems import Refusal
-from jaxship.model import Signature
-from jaxship.notices import Notices
-from jaxship.savedmodel import call_module
-from jaxship.tracing.trace import trace
-from jaxship.weights import variables
-from jaxship.weights.registry import Weights, is_key
-from jaxship_versions import settings as version_settings
-from jaxship_versions.errors import UsageError
-from jaxship_versions.settings import Settings
+from jaxship.assemble.compiled import Compiled
+from jaxship.capture.weights.registry import is_key
+from jaxship.core import UsageError, dtypes
+from jaxship.core.model import Model
+from jaxship.core.notices import Notices
+from jaxship.core.options import CompileOptions
+from jaxship.formats import call_module
+from jaxship.lower import program
+from jaxship.pipeline.compiling import compile_model, resolve_settings
+
+Compiler: TypeAlias = Callable[[Model], Compiled]
 
 
 def convert(
@@ -43,14 +43,16 @@ def convert(
     """
     if not (enable_xla and native_serialization):
         raise UsageError("convert always writes an XlaCallModule; enable_xla and native_serialization cannot be False")
-    settings = version_settings.resolve(
+    checks = [str(check) for check in native_serialization_disabled_checks] or None
+    chosen = resolve_settings(
         target=target,
         serialization_version=serialization_version,
         platforms=native_serialization_platforms,
-        disabled_checks=[str(check) for check in native_serialization_disabled_checks] or None,
-        jax_flags=jax_internals.version_flags(),
+        disabled_checks=checks,
     )
-    notices = Notices()
+    compiler = functools.partial(
+        compile_model, options=CompileOptions(chosen, half_io=True, fold=False), notify=Notices()
+    )
 
     @functools.wraps(fun_jax, assigned=("__doc__",), updated=())
     def converted(*args: Any, **kwargs: Any) -> Any:
@@ -65,7 +67,7 @@ def convert(
             results.append(tree)
             return list(outputs)
 
-        outputs = _call(flat, specs, tensors, settings, notices, with_gradient)
+        outputs = _call(flat, specs, tensors, compiler, with_gradient)
         return results[0].unflatten(outputs)
 
     del converted.__wrapped__  # tf.function would bind arguments by the JAX function's signature.
@@ -87,7 +89,7 @@ def _plain(value: Any) -> Any:
     return jax.tree.map(unwrap, value)
 
 
-def _to_tensor(value: Any) -> Any:
+def _to_tensor(value: Any) -> tf.Tensor:
     """In the dtype that JAX would compute in. An integer that does not fit it fails, and is never wrapped."""
     if is_key(value):
         value = jax.random.key_data(value)
@@ -105,7 +107,7 @@ def _to_tensor(value: Any) -> Any:
 
 
 def _specs(
-    structure: Any, leaves: Sequence[Any], tensors: Sequence[Any], shapes: Any, constraints: Sequence[str]
+    structure: Any, leaves: Sequence[Any], tensors: Sequence[tf.Tensor], shapes: Any, constraints: Sequence[str]
 ) -> list[Any]:
     args, kwargs = structure.unflatten(range(len(leaves)))
     prefix = (tuple(shapes) if isinstance(shapes, list) else shapes, None)  # Keyword arguments are never polymorphic.
@@ -117,7 +119,7 @@ def _specs(
         raise UsageError(f"polymorphic_shapes {shapes!r} does not fit the arguments: {error}") from None
 
 
-def _spec(leaf: Any, tensor: Any, text: str | None, scope: Any) -> jax.ShapeDtypeStruct:
+def _spec(leaf: Any, tensor: tf.Tensor, text: str | None, scope: jax.export.SymbolicScope) -> jax.ShapeDtypeStruct:
     """JAX fills `_` and `...` from the dimensions that TensorFlow knows."""
     if tensor.shape.rank is None:
         raise UsageError("an argument has an unknown rank; give the tf.function an input_signature with shapes")
@@ -127,31 +129,21 @@ def _spec(leaf: Any, tensor: Any, text: str | None, scope: Any) -> jax.ShapeDtyp
 
 def _call(
     function: Callable[..., list[Any]],
-    specs: Sequence[Any],
-    tensors: Sequence[Any],
-    settings: Settings,
-    notices: Notices,
+    specs: Sequence[jax.ShapeDtypeStruct],
+    tensors: Sequence[tf.Tensor],
+    compiler: Compiler,
     gradient: bool,
 ) -> list[Any]:
-    weights = Weights()
-    signature = Signature(function, {f"arg{index}": spec for index, spec in enumerate(specs)})
-    traced = trace("convert", signature, None, weights, notices, half_io=True)
-    stored = variables.plan(traced.used, weights, None, set(traced.steps.nested_weights))
-    built = program.build(traced, stored, settings)
-    if built.problems:
-        raise Refusal(settings.target.name, built.problems)
-    for notice in built.notices:
-        notices(notice)
-    outputs = list(traced.outputs.values())
-    attrs = {
-        key: value for key, value in call_module.stamp_attrs(built.module, settings.stamp).items() if value is not False
-    }
+    compiled = compiler(Model(function, inputs={f"arg{index}": spec for index, spec in enumerate(specs)}))
+    (entry,), stamp = compiled.entries.values(), compiled.settings.stamp
+    outputs = list(entry.outputs.values())
+    attrs = {key: x for key, x in call_module.stamp_attrs(entry.program.module, stamp).items() if x is not False}
     # Closed-over arrays become constants of the graph, outside the module.
-    constants = [stored[source].source.read() for source in traced.used]
+    constants = [compiled.variables[source].source.read() for source in entry.steps.sources()]
 
-    def forward(*arguments: Any) -> list[Any]:
+    def forward(*arguments: tf.Tensor) -> list[Any]:
         operands = [*map(tf.constant, constants), *arguments] or [tf.constant(program.SPARE_ARGUMENT)]
-        shapes = [[dim if isinstance(dim, int) else None for dim in spec.dims] for spec in outputs]
+        shapes = [spec.known_sizes for spec in outputs]
         return list(gen_xla_ops.xla_call_module(operands, Sout=shapes, Tout=[spec.dtype for spec in outputs], **attrs))
 
     if not gradient:
@@ -161,11 +153,11 @@ def _call(
         return forward()
 
     @tf.custom_gradient  # type: ignore[untyped-decorator]
-    def differentiable(*arguments: Any) -> Any:
+    def differentiable(*arguments: tf.Tensor) -> Any:
         results = forward(*arguments)
 
         def backward(*cotangents: Any, variables: Any = None) -> Any:
-            gradients = _pull_back(function, specs, arguments, results, cotangents, settings, notices)
+            gradients = _pull_back(function, specs, arguments, results, cotangents, compiler)
             return gradients if variables is None else (gradients, [None] * len(variables))
 
         return results, backward
@@ -175,12 +167,11 @@ def _call(
 
 def _pull_back(
     function: Callable[..., list[Any]],
-    specs: Sequence[Any],
-    arguments: Sequence[Any],
-    results: Sequence[Any],
-    cotangents: Sequence[Any],
-    settings: Settings,
-    notices: Notices,
+    specs: Sequence[jax.ShapeDtypeStruct],
+    arguments: Sequence[tf.Tensor],
+    results: Sequence[tf.Tensor],
+    cotangents: Sequence[tf.Tensor | None],
+    compiler: Compiler,
 ) -> list[Any]:
     """The gradient is another converted function, so it can be differentiated in turn."""
     moving = [i for i, x in enumerate(arguments) if x.dtype.is_floating or x.dtype.is_complex]
@@ -202,6 +193,6 @@ def _pull_back(
 
     shapes = jax.eval_shape(function, *specs)
     given = [tf.zeros_like(results[i]) if cotangents[i] is None else tf.convert_to_tensor(cotangents[i]) for i in moved]
-    gradients = _call(vjp, [*specs, *(shapes[i] for i in moved)], [*arguments, *given], settings, notices, True)
+    gradients = _call(vjp, [*specs, *(shapes[i] for i in moved)], [*arguments, *given], compiler, True)
     by_index = dict(zip(moving, gradients))
     return [by_index.get(index) for index in range(len(arguments))]

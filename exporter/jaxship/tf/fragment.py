@@ -5,24 +5,22 @@ TensorFlow numbers functions and tables from process-wide counters, so everythin
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from jaxship import dtypes
-from jaxship.foreign import stored
-from jaxship.savedmodel import layout
-from jaxship.savedmodel.graph import controls
-from jaxship.savedmodel.meta_graph import MetaGraph
-from jaxship.savedmodel.reader import SavedModel
-from jaxship_versions.errors import JaxshipError
+from jaxship.core import Array, JaxshipError, dtypes
+from jaxship.core.names import DEFAULT_SIGNATURE, INIT_SIGNATURE
+from jaxship.formats import SavedModel, stored
+from jaxship.formats.graph import controls
+from jaxship.formats.meta_graph import MetaGraph
+from jaxship.formats.wire_pb2 import FunctionDef, NodeDef
 
 _MAX_ASSET_BYTES = 2**31
 _DEBUG_ATTRIBUTES = ("_gradient_op_type", "_user_specified_name", "_class")
 
 
 class Fragment:
-    def __init__(self, model: SavedModel, read_variable: Callable[[str], Any]) -> None:
+    def __init__(self, model: SavedModel, read_variable: Callable[[str], object]) -> None:
         self._meta = model.meta
         used = list(stored.reachable(model, model.meta.signature_def))
         top = {node.name for owner, node in used if owner is None}
@@ -39,7 +37,7 @@ class Fragment:
             raise JaxshipError("a mutable lookup table would be served empty; use a tf.lookup.StaticHashTable")
         self._values = self._variable_values(model, read_variable)
 
-    def _variable_values(self, model: SavedModel, read: Callable[[str], Any]) -> dict[str, Any]:
+    def _variable_values(self, model: SavedModel, read: Callable[[str], object]) -> dict[str, Array]:
         """The checkpoint lists variables in the order in which the signature's call takes their handles."""
         handles = {
             node.name: node for node in self._nodes if node.op == "VarHandleOp" and "asset_path" not in node.name
@@ -53,13 +51,13 @@ class Fragment:
             for name, key in zip(names, keys)
         }
 
-    def nodes(self) -> Iterator[Any]:
+    def nodes(self) -> Iterator[NodeDef]:
         yield from self._nodes
         yield from (node for function in self.functions.values() for node in function.node_def)
 
     def graft(self, meta: MetaGraph, inputs: Mapping[str, str], after: Sequence[str]) -> dict[str, str]:
         """Copy the fragment into `meta`, fed from `inputs` once the nodes `after` have run. Returns its outputs."""
-        graph, signature = meta.graph, self._meta.signature_def[layout.DEFAULT_SIGNATURE]
+        graph, signature = meta.graph, self._meta.signature_def[DEFAULT_SIGNATURE]
         scope = graph.unique("processor")
         functions = {name: f"{scope}_function_{index}" for index, name in enumerate(self.functions)}
         names = {node.name: graph.unique(f"{scope}/{node.op}") for node in self._nodes}
@@ -78,21 +76,21 @@ class Fragment:
             node.name = names[original.name]
             if original.name in self._asset_nodes:
                 meta.add_asset(node, self._asset_nodes[original.name])
-        for index, (name, original) in enumerate(self.functions.items()):
+        for index, (name, definition) in enumerate(self.functions.items()):
             function = graph.proto.library.function.add()
-            function.CopyFrom(original)
+            function.CopyFrom(definition)
             function.signature.name = functions[name]
             _rename_contents(function)
             for position, node in enumerate(function.node_def):
                 _clean(node, functions, f"{scope}_{index}_{position}")
         for name, value in self._values.items():
             meta.add_initializer(graph.add("AssignVariableOp", [names[name], graph.constant(value)], dtype=value.dtype))
-        for info in self._meta.signature_def[layout.INIT_SIGNATURE].outputs.values():
+        for info in self._meta.signature_def[INIT_SIGNATURE].outputs.values():
             meta.add_initializer(names[info.name])
         return {key: _renamed(info.name, names) for key, info in signature.outputs.items()}
 
 
-def _clean(node: Any, functions: Mapping[str, str], unique: str) -> None:
+def _clean(node: NodeDef, functions: Mapping[str, str], unique: str) -> None:
     node.op, node.device = functions.get(node.op, node.op), ""
     for name in (*_DEBUG_ATTRIBUTES, "debug_name", "config_proto"):
         if name in node.attr:
@@ -109,12 +107,13 @@ def _renamed(tensor: str, names: Mapping[str, str]) -> str:
     return f"{'^' * tensor.startswith('^')}{names[name]}{colon}{output}"
 
 
-def _rename_contents(function: Any) -> None:
+def _rename_contents(function: FunctionDef) -> None:
     names = {argument.name: f"jaxship_arg{index}" for index, argument in enumerate(function.signature.input_arg)}
     names |= {node.name: f"{node.op}_{index}" for index, node in enumerate(function.node_def)}
-    for item in (*function.signature.input_arg, *function.node_def):
-        item.name = names[item.name]
+    for argument in function.signature.input_arg:
+        argument.name = names[argument.name]
     for node in function.node_def:
+        node.name = names[node.name]
         node.input[:] = [_renamed(tensor, names) for tensor in node.input]
     function.ret.update({key: _renamed(tensor, names) for key, tensor in function.ret.items()})
     required = sorted(names[name] for name in function.control_ret.values())

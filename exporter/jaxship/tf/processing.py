@@ -9,17 +9,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from jaxship import dims, dtypes, trees, user_code
-from jaxship.dtypes import Array
-from jaxship.gate import tensorflow_ops
-from jaxship.gate.problems import Problem
-from jaxship.savedmodel.meta_graph import MetaGraph
-from jaxship.savedmodel.reader import SavedModel
-from jaxship.specs import RequestSpec, TensorSpec, parse_spec
+from jaxship.capture import boundary, trees
+from jaxship.core import Array, JaxshipError, UsageError, dims, dtypes, user_code
+from jaxship.core.problems import Problem
+from jaxship.core.specs import RequestSpec, TensorSpec, parse_spec
+from jaxship.formats import SavedModel
+from jaxship.formats.meta_graph import MetaGraph
+from jaxship.hlo.gate import tensorflow_ops
 from jaxship.tf.fragment import Fragment
-from jaxship.tracing import boundary
-from jaxship_versions.errors import JaxshipError, UsageError
-from jaxship_versions.targets import Target
+from jaxship_versions import Target
 
 
 class Processor:
@@ -87,28 +85,21 @@ class _Stage:
             return {f"result{index}": tf.convert_to_tensor(value) for index, value in enumerate(results.values())}
 
         specs = [
-            tf.TensorSpec(
-                [dim if isinstance(dim, int) else None for dim in spec.dims], tf.as_dtype(spec.dtype), f"arg{index}"
-            )
-            for index, spec in enumerate(request.inputs.values())
+            tf.TensorSpec(spec.known_sizes, spec.dtype, f"arg{i}") for i, spec in enumerate(request.inputs.values())
         ]
         try:
             self._function = tf.function(flat, autograph=True).get_concrete_function(*specs)
             holder = tf.Module()
             holder.resources = _resources(self._function)
             with tempfile.TemporaryDirectory() as folder:
-                tf.saved_model.save(
-                    holder,
-                    folder,
-                    signatures=self._function,
-                    options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
-                )
+                options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+                tf.saved_model.save(holder, folder, signatures=self._function, options=options)
                 checkpoint = tf.train.load_checkpoint(str(Path(folder, "variables", "variables")))
                 self._fragment = Fragment(SavedModel(folder), checkpoint.get_tensor)
         except JaxshipError:
             raise
         except Exception as error:
-            raise JaxshipError(f"cannot trace the processor\n  {user_code.describe(error)}") from error
+            raise user_code.failure("cannot trace the processor", error) from error
         self._names, self.assets = names, self._fragment.assets
         self.outputs = self._infer_outputs()
 

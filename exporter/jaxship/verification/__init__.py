@@ -1,1 +1,1 @@
-"""Running models in a real TensorFlow, in another process, and comparing the answers with JAX's."""
+"""JAX's own answers, and the padding, batching and warmup plans that rest on them."""

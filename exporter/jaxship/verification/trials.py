@@ -1,25 +1,18 @@
 """Asking JAX about a compiled model: the requests to try, and its answers to them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from jaxship import dtypes, inputs
-from jaxship.compiled import Compiled
-from jaxship.dtypes import Array
-from jaxship.notices import Notices
-from jaxship.savedmodel.records import Probe
-from jaxship.verification import samples
-from jaxship.verification.compare import compare, tolerance_for
+from jaxship.assemble.compiled import Compiled
+from jaxship.core import Array, Notify, dtypes, samples
+from jaxship.core.compare import compare, tolerance_for
+from jaxship.formats import Probe, inputs
 from jaxship.verification.reference import Reference
-from jaxship_versions.errors import UsageError
 
 
 class Trials:
-    def __init__(self, compiled: Compiled, examples: Sequence[Any], tolerance: float | None) -> None:
-        if tolerance is not None and not 0 <= tolerance < 1:
-            raise UsageError(f"a tolerance is a relative error from 0 to 1, not {tolerance!r}")
+    def __init__(self, compiled: Compiled, examples: Sequence[object], tolerance: float | None) -> None:
         self._compiled, self._tolerance = compiled, tolerance
         self._reference = Reference(compiled.variables)
         requests = {name: (entry.request, entry.defaults) for name, entry in compiled.entries.items()}
@@ -52,12 +45,10 @@ class Trials:
     def answer(self, signature: str, arrays: Mapping[str, Array], *, stored: bool = False) -> dict[str, Array]:
         entry = self._compiled.entries[signature]
         arrays = entry.pre.call(arrays) if entry.pre else arrays
-        outputs = (
-            self._reference.answer_with_stored_weights(entry.trace, arrays) if stored else self.core(signature, arrays)
-        )
+        outputs = self._reference.answer_with_stored_weights(entry, arrays) if stored else self.core(signature, arrays)
         return entry.post.call(outputs) if entry.post else outputs
 
-    def probes(self, notices: Notices) -> tuple[list[Probe], float | None]:
+    def probes(self, notices: Notify) -> tuple[list[Probe], float | None]:
         """Requests at two sizes or more of each dimension, with their answers, and what narrower weights cost."""
         probes, errors = [], []
         for name in self._compiled.entries:

@@ -1,0 +1,1 @@
+"""The public functions: short drivers over the stages of `pipeline`."""

@@ -1,0 +1,105 @@
+"""`export`: from a model to a published version."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxship.assemble import single_file
+from jaxship.core import JaxshipError, PathLike, UsageError, suggest
+from jaxship.core.buckets import parse_buckets
+from jaxship.core.model import Model
+from jaxship.core.notices import Notices
+from jaxship.core.options import CompileOptions, parse_weights_dtype
+from jaxship.pipeline import packaging
+from jaxship.pipeline.compiling import compile_model, resolve_settings
+from jaxship.pipeline.publishing import ExportResult, Release, destination, publish, publish_file
+from jaxship.runtime.process import Runtime
+
+FORMATS = ("savedmodel", *single_file.FORMATS)
+
+
+def export(
+    model: Model,
+    base: PathLike,
+    *,
+    target: str | None = None,
+    serialization_version: int | str | None = None,
+    platforms: str | Sequence[str] | None = None,
+    disabled_checks: str | Sequence[str] | None = None,
+    buckets: Mapping[str, Iterable[int]] | None = None,
+    pad_values: Mapping[str, Any] | None = None,
+    model_version: int | None = None,
+    examples: Sequence[Any] = (),
+    verify: bool = False,
+    tensorflow: PathLike | None = None,
+    tolerance: float | None = None,
+    x64: bool = False,
+    half_io: bool = False,
+    weights_dtype: str | None = None,
+    fold: bool = True,
+    format: str = "savedmodel",
+) -> ExportResult:
+    """Write `model` as the next numbered version under `base`, for the TensorFlow that `target` names.
+
+        jaxship.export(model, "models/minilm", target="tf-2.18", verify=True)
+
+    Args:
+        base: A folder, or an object store's URL. For the other formats, the file to write.
+        target, serialization_version, platforms, disabled_checks: Settings. Those left out come from the
+            environment, then `[tool.jaxship]`, then the defaults.
+        buckets: For each symbolic dimension, the sizes to pad it up to.
+        pad_values: For each input, what to pad it with instead of zero.
+        model_version: The number to publish under, instead of the next one.
+        examples: Realistic requests, as mappings of arrays or as files. They are stored in the artifact.
+        verify: Run the staged model in the target's real TensorFlow and compare with JAX before publishing.
+        tensorflow: An installed TensorFlow to verify in, instead of fetching one.
+        tolerance: The relative error to accept, instead of the one for the model's dtypes.
+        x64: Compute in 64 bits.
+        half_io: Keep 16-bit floats in the signature, instead of float32.
+        weights_dtype: "bfloat16" or "float16", to store floating weights in.
+        fold: Do the work that depends on weights alone at export.
+        format: "savedmodel", or one file with the weights inside: "jax-export" or "stablehlo".
+
+    Raises:
+        Refusal: The target cannot run the model.
+        JaxshipError: Anything else that is yours to mend. Nothing has been written.
+    """
+    if not isinstance(model, Model):
+        raise UsageError(f"export takes a jaxship.Model(fn, params=..., inputs=...), not {type(model).__name__}")
+    if format not in FORMATS:
+        raise UsageError(f"unknown format {format!r} ({', '.join(FORMATS)}){suggest(format, FORMATS)}")
+    chosen = resolve_settings(
+        target=target, serialization_version=serialization_version, platforms=platforms, disabled_checks=disabled_checks
+    )
+    options = CompileOptions(chosen, half_io, parse_weights_dtype(weights_dtype), fold, format != "savedmodel")
+    notices, padded, examples = Notices(), parse_buckets(buckets, pad_values), _listed(examples)
+    with jax.enable_x64(True) if x64 else contextlib.nullcontext():
+        if options.self_contained:
+            if buckets or pad_values or examples or verify or weights_dtype or model_version is not None:
+                raise UsageError(
+                    "buckets, pad_values, examples, verify, weights_dtype and model_version apply only to SavedModels"
+                )
+            return _export_file(model, Path(base).expanduser(), format, options, notices)
+        release = Release(
+            destination(base), model_version, Runtime(chosen.target.release, tensorflow) if verify else None, tolerance
+        )
+        compiled = compile_model(model, options, notices)
+        return publish(packaging.package(compiled, padded, examples, release, notices), release, notices)
+
+
+def _listed(examples: Any) -> list[object]:
+    sole = isinstance(examples, str | os.PathLike | Mapping) or hasattr(examples, "shape")
+    return [examples] if sole else list(examples)
+
+
+def _export_file(model: Model, path: Path, kind: str, options: CompileOptions, notices: Notices) -> ExportResult:
+    single_file.require_fit(model, kind, options.settings.stamp)
+    if os.path.lexists(path):
+        raise JaxshipError(f"{path} already exists, and is never overwritten")
+    compiled = compile_model(model, options, notices)
+    publish_file(single_file.content(compiled, kind), path)
+    return ExportResult(path, None, options.settings.target.name, options.settings.stamp, compiled.passes, notices.all)

@@ -1,0 +1,69 @@
+"""`verify` and `run`: a stored model in real TensorFlow."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxship.core import Array, PathLike, UsageError
+from jaxship.formats import SavedModel, layout
+from jaxship.formats import inputs as request_inputs
+from jaxship.runtime.process import DEFAULT_TIMEOUT, Runtime
+from jaxship.serving import replay
+from jaxship.serving.client import replay_on_server
+from jaxship.serving.report import Verification
+from jaxship_versions import all_targets
+from jaxship_versions.stamp import split_list
+
+
+def verify(
+    path: PathLike,
+    *,
+    targets: str | Sequence[str] = (),
+    tensorflow: PathLike | None = None,
+    url: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Verification:
+    """Replay a model's recorded probes in real TensorFlow, and compare with the answers that JAX gave at export.
+
+    Args:
+        path: A version folder, or a base folder for its newest version.
+        targets: The releases to run in, or "all". By default, the one that the model was exported for.
+        tensorflow: An installed TensorFlow to use instead of fetching one.
+        url: A running server's REST address to send the probes to instead.
+        timeout: Seconds to wait for each load or request.
+    """
+    model = SavedModel(path)
+    model.files()
+    probes = model.records(layout.PROBES) or replay.unanswered_probes(model)
+    if url is not None:
+        if targets or tensorflow:
+            raise UsageError("--url names a running server, so it takes no --target or --tensorflow")
+        return Verification(tuple(replay_on_server(model, probes, url, timeout)))
+    names = [targets] if isinstance(targets, str) else list(targets)
+    names = [part for name in names for part in (split_list([name]) if "," in name else [name])]
+    if [name.strip().lower() for name in names] == ["all"]:
+        names = [target.name for target in all_targets()]
+    runtimes = dict.fromkeys(Runtime.of(name, tensorflow, timeout) for name in (*names,) or (None,))
+    return Verification(tuple(outcome for runtime in runtimes for outcome in replay.replay(model, probes, runtime)))
+
+
+def run(
+    path: PathLike,
+    inputs: Any = None,
+    *,
+    signature: str | None = None,
+    target: str | None = None,
+    tensorflow: PathLike | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> dict[str, Array]:
+    """Call a model in real TensorFlow, on the CPU.
+
+    `inputs` maps names to arrays, or is a .npy, .npz or JSON file. A sole input needs no name. A model that is not
+    for the CPU runs its first platform's branch there.
+    """
+    model = SavedModel(path)
+    model.files()
+    name = model.signature(signature)
+    info = model.signatures[name]
+    arrays = request_inputs.conform(request_inputs.load({} if inputs is None else inputs), info.request, info.optional)
+    with replay.start(model, Runtime.of(target, tensorflow, timeout)) as process:
+        return process.load(model.folder).call(model.meta.signature_def[name], arrays)

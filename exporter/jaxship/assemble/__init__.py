@@ -1,0 +1,1 @@
+"""What goes around the modules: the graph with its checks, padding, processors and variables, or a single file."""

@@ -1,0 +1,72 @@
+"""A model with every signature traced, folded, lowered and judged. Nothing has been written yet."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from jaxship.capture.steps import Steps
+from jaxship.capture.trace import Trace
+from jaxship.core import Array, RequestSpec, Source, TensorSpec, dtypes
+from jaxship.core.problems import Problem
+from jaxship.formats.meta_graph import MetaGraph
+from jaxship.lower.program import Lowered, Program
+from jaxship.transforms.variables import Variable
+from jaxship_versions import Settings, Target
+
+
+class Stage(Protocol):
+    """TensorFlow ops before or after the compiled function, as `jaxship.tf.Processor` makes them."""
+
+    request: RequestSpec
+    outputs: Mapping[str, TensorSpec]
+    assets: Mapping[str, bytes]
+
+    def problems(self, target: Target) -> list[Problem]: ...
+
+    def add_to(self, meta: MetaGraph, tensors: Mapping[str, str], after: list[str]) -> dict[str, str]: ...
+
+    def call(self, arrays: Mapping[str, Array]) -> dict[str, Array]: ...
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One signature."""
+
+    trace: Trace
+    steps: Steps
+    """The trace's, transformed."""
+    lowered: Lowered
+    program: Program
+    defaults: Mapping[str, Array]
+    pre: Stage | None = None
+    post: Stage | None = None
+
+    @property
+    def request(self) -> RequestSpec:
+        """What clients send."""
+        return self.pre.request if self.pre else self.trace.inputs.request
+
+    @property
+    def outputs(self) -> Mapping[str, TensorSpec]:
+        return self.post.outputs if self.post else self.trace.outputs
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [stage for stage in (self.pre, self.post) if stage]
+
+
+@dataclass(frozen=True)
+class Compiled:
+    settings: Settings
+    entries: Mapping[str, Entry]
+    variables: Mapping[Source, Variable]
+    originals: Sequence[Source]
+    """What the variables are read from."""
+    passes: tuple[str, ...]
+    aliases: Mapping[str, str]
+
+    @property
+    def narrowed_weights(self) -> bool:
+        return any(
+            dtypes.is_float(v.dtype) and v.source.dtype.itemsize < v.dtype.itemsize for v in self.variables.values()
+        )

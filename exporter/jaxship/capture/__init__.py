@@ -1,0 +1,1 @@
+"""From a user's function, framework and weights to flat lists of steps. Nothing here knows of targets."""

@@ -1,0 +1,85 @@
+"""Models of Flax, Equinox, Haiku and Keras as weights and a pure function. No framework is imported unless in use."""
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from jaxship.capture import trees
+from jaxship.capture.frameworks.adapted import Adapted, Callee
+from jaxship.core import Notify
+
+# The module that defines each framework's model class, that class, and our adapter.
+_MODELS = (("flax.nnx", "Module", "flax_nnx"), ("equinox", "Module", "equinox"), ("keras", "Layer", "keras"))
+
+
+def bind(fn: Any, params: Any, notify: Notify) -> Callee:
+    """Separate what a signature calls into its weights, and a function of those weights and the inputs."""
+    owner = fn.__self__ if inspect.ismethod(fn) else fn
+    method = fn.__name__ if inspect.ismethod(fn) else "__call__"
+    if _is_instance(owner, "flax.linen", "Module"):
+        return _load("flax_linen").bind(owner, method, params, notify)  # type: ignore[no-any-return]
+    if "haiku" in sys.modules and (callee := _load("haiku").bind(fn, params, notify)):
+        return callee  # type: ignore[no-any-return]
+    if adapter := _adapter_for(owner):
+        return adapter.bind(owner, method, params, notify)  # type: ignore[no-any-return]
+    if params is None:
+        return Callee(None, lambda _, inputs: fn(*inputs))
+    adapted = adapt(params, notify)
+    return Callee(adapted.weights, lambda weights, inputs: adapted.use(weights, lambda tree: fn(tree, *inputs)))
+
+
+def adapt(params: Any, notify: Notify) -> Adapted:
+    """Any nest of arrays, in which some nodes may be whole models."""
+    leaves, rebuild = trees.flatten(params, lambda node: _adapter_for(node) is not None)
+    models = {i: adapter.adapt(leaf, notify) for i, (_, leaf) in enumerate(leaves) if (adapter := _adapter_for(leaf))}
+    if not models:
+        return Adapted(params, lambda weights, action: action(weights))
+    nodes = [models[index].weights if index in models else leaf for index, (_, leaf) in enumerate(leaves)]
+
+    def use(weights: Any, action: Callable[[Any], Any]) -> Any:
+        values = [leaf for _, leaf in trees.flatten(weights, lambda node: isinstance(node, _Model))[0]]
+
+        def enter(pending: Sequence[int]) -> Any:
+            if not pending:
+                return action(rebuild(values))
+            return models[pending[0]].use(values[pending[0]].weights, functools.partial(entered, pending))
+
+        def entered(pending: Sequence[int], model: Any) -> Any:
+            values[pending[0]] = model
+            return enter(pending[1:])
+
+        return enter(list(models))
+
+    return Adapted(rebuild([_Model(node) if index in models else node for index, node in enumerate(nodes)]), use)
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class _Model:
+    """Marks where a model's weights lie in a larger nest."""
+
+    def __init__(self, weights: Any) -> None:
+        self.weights = weights
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], None]:
+        return [(jax.tree_util.GetAttrKey(""), self.weights)], None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, children: Sequence[Any]) -> "_Model":
+        return cls(children[0])
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _adapter_for(value: Any) -> Any:
+    return next((_load(adapter) for module, name, adapter in _MODELS if _is_instance(value, module, name)), None)
+
+
+def _load(adapter: str) -> Any:
+    return importlib.import_module(f"{__name__}.{adapter}")

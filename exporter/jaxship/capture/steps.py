@@ -1,0 +1,126 @@
+"""A traced function as a flat list of steps, which is easier to analyze and to edit than a jaxpr."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from jaxship.capture.closures import Closures
+from jaxship.core import Source
+from jaxship.jax_compat import Aval, Eqn, Jaxpr, Primitive, jaxprs
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """An input or a step's result, unless it is a weight (`source`) or a small constant (`constant`)."""
+
+    aval: Aval
+    source: Source | None = None
+    constant: Any = None
+    from_weights: bool = False
+    """Whether it depends on weights and on no input."""
+    from_inputs: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    primitive: Primitive
+    params: dict[str, Any]
+    inputs: list[Value]
+    outputs: list[Value]
+    eqn: Eqn
+    """The equation that it came from, for its context and effects."""
+    traceback: jaxprs.Traceback | None
+
+
+@dataclass(frozen=True)
+class Steps:
+    inputs: list[Value]
+    steps: list[Step]
+    outputs: list[Value]
+    nested_weights: list[Source]
+    """Closed-over arrays inside the steps' own jaxprs, by placeholder index."""
+
+    def pruned(self) -> Steps:
+        """Without the steps that no output needs."""
+        live, kept = set(self.outputs), []
+        for step in reversed(self.steps):
+            if live.intersection(step.outputs) or step.eqn.effects:
+                live.update(step.inputs)
+                kept.append(step)
+        return dataclasses.replace(self, steps=kept[::-1])
+
+    def substituted(self, values: Mapping[Value, Value]) -> Steps:
+        """With other values wherever these are used."""
+        steps = [dataclasses.replace(step, inputs=[values.get(v, v) for v in step.inputs]) for step in self.steps]
+        return dataclasses.replace(self, steps=steps, outputs=[values.get(v, v) for v in self.outputs])
+
+    def input_specs(self) -> list[jax.ShapeDtypeStruct]:
+        return [jax.ShapeDtypeStruct(value.aval.shape, value.aval.dtype) for value in self.inputs]
+
+    def sources(self) -> list[Source]:
+        """The weights that the module takes, in the order of its arguments."""
+        values = [*(value for step in self.steps for value in step.inputs), *self.outputs]
+        return list(dict.fromkeys([*self.nested_weights, *(v.source for v in values if v.source is not None)]))
+
+    def run(self, weights: Mapping[Source, Any], inputs: Sequence[Any]) -> list[Any]:
+        known = dict(zip(self.inputs, inputs, strict=True))
+
+        def read(value: Value) -> Any:
+            return weights[value.source] if value.source is not None else known.get(value, value.constant)
+
+        for step in self.steps:
+            arguments = [read(value) for value in step.inputs]
+            results = jaxprs.bind(step.eqn, step.primitive, step.params, step.traceback, arguments)
+            known.update(zip(step.outputs, results))
+        return [read(value) for value in self.outputs]
+
+
+def from_jaxpr(closed: Jaxpr, sources: Sequence[Source], closures: Closures) -> Steps:
+    """`closed` takes `sources`, then the inputs. Calls that receive weights are inlined, so that folding sees in."""
+    steps: list[Step] = []
+
+    def constant(value: Any, aval: Aval) -> Value:
+        source = closures.source(value)
+        return Value(aval, constant=value) if source is None else Value(aval, source, from_weights=True)
+
+    def add(body: Jaxpr, known: dict[jaxprs.Var, Value], outer: jaxprs.Traceback | None) -> list[Value]:
+        def read(atom: Any) -> Value:
+            return constant(atom.val, atom.aval) if isinstance(atom, jaxprs.Literal) else known[atom]
+
+        for eqn in body.eqns:
+            inputs = [read(atom) for atom in eqn.invars]
+            traceback = jaxprs.traceback_of(eqn, outer)
+            weighted, varying = any(v.from_weights for v in inputs), any(v.from_inputs for v in inputs)
+            callee = jaxprs.callee(eqn)
+            if callee is not None and (weighted or _holds_arrays(callee)):
+                inner, values = jaxprs.open_jaxpr(callee)
+                scope = {var: constant(value, var.aval) for var, value in zip(inner.constvars, values)}
+                outputs = add(inner, scope | dict(zip(inner.invars, inputs)), traceback)
+            else:
+                eqn = closures.lift_nested(eqn)
+                outputs = [
+                    Value(v.aval, from_weights=weighted and not varying, from_inputs=varying) for v in eqn.outvars
+                ]
+                steps.append(Step(eqn.primitive, eqn.params, inputs, outputs, eqn, traceback))
+            known.update(zip(eqn.outvars, outputs))
+        return [read(atom) for atom in body.outvars]
+
+    invars = jaxprs.open_jaxpr(closed)[0].invars
+    weights = [Value(var.aval, source, from_weights=True) for var, source in zip(invars, sources)]
+    inputs = [Value(var.aval, from_inputs=True) for var in invars[len(sources) :]]
+    body, constants, used = jaxprs.prune(closed)
+    arguments = [constant(value, var.aval) for value, var in zip(constants, body.invars)]
+    arguments += [value for value, keep in zip(weights + inputs, used) if keep]
+    outputs = add(body, dict(zip(body.invars, arguments, strict=True)), None)
+    return Steps(inputs, steps, outputs, closures.sources).pruned()
+
+
+def _holds_arrays(jaxpr: Jaxpr) -> bool:
+    body, values = jaxprs.open_jaxpr(jaxpr)
+    atoms = (atom for eqn in body.eqns for atom in eqn.invars)
+    return bool(values) or any(isinstance(atom, jaxprs.Literal) and atom.aval.shape for atom in atoms)

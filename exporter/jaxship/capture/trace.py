@@ -1,0 +1,144 @@
+"""Tracing the signatures of a model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxship.capture import boundary, failures, frameworks, steps, trees
+from jaxship.capture.closures import Closures
+from jaxship.capture.steps import Steps
+from jaxship.capture.weights import memory
+from jaxship.capture.weights.registry import Weights, is_key
+from jaxship.core import JaxshipError, Notify, Source, TensorSpec, dtypes
+from jaxship.core.dims import Constraint
+from jaxship.core.model import Signature
+from jaxship.jax_compat import Jaxpr, jaxprs, shardings
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One signature."""
+
+    name: str
+    inputs: boundary.Inputs
+    outputs: dict[str, TensorSpec]
+    steps: Steps
+    parameters: list[Source]
+    """Every array in `params`, used or not."""
+    computed_dtypes: frozenset[object]
+    """The types that it rounds to, which decide how closely two compilers can agree."""
+    function: Callable[[Sequence[Any], Sequence[Any]], dict[str, Any]]
+    """The user's own function, from the values of `parameters` and the module's inputs to named outputs."""
+
+
+@dataclass(frozen=True)
+class Captured:
+    """A model's signatures as steps, over the weights that they share."""
+
+    traces: Mapping[str, Trace]
+    weights: Weights
+
+    @property
+    def originals(self) -> list[Source]:
+        """What the weights that are used, closed-over ones included, are read from."""
+        return list({self.weights.original(s): None for trace in self.traces.values() for s in trace.steps.sources()})
+
+
+def capture(signatures: Mapping[str, Signature], params: object, notify: Notify, *, half_io: bool) -> Captured:
+    weights = Weights()
+    traces = {name: _trace(name, each, params, weights, notify, half_io=half_io) for name, each in signatures.items()}
+    for trace in traces.values():
+        for leaf in trace.inputs.leaves:
+            if dtypes.is_inexact(wide := leaf.spec.dtype) and leaf.argument_dtype != wide:
+                notify(f"input {leaf.name!r} is {wide}, but is computed in {leaf.argument_dtype}; --x64 keeps 64 bits")
+        for source in trace.steps.sources():
+            if dtypes.is_inexact(source.dtype) and (wide := weights.original(source).dtype) != source.dtype:
+                notify(f"{wide} weights are stored as {source.dtype}, as JAX computes with them; --x64 keeps 64 bits")
+    return Captured(traces, weights)
+
+
+def _trace(
+    name: str, signature: Signature, params: object, weights: Weights, notify: Notify, *, half_io: bool
+) -> Trace:
+    inputs = boundary.parse_inputs(signature.inputs, signature.constraints, half_io=half_io)
+    callee = frameworks.bind(signature.fn, params, notify)
+    leaves, rebuild = trees.flatten(callee.weights)
+    slots = [_slot(leaf, trees.join(path) or "params", weights) for path, leaf in leaves]
+    parameters = list(dict.fromkeys(slot for slot in slots if isinstance(slot, Source)))
+
+    def function(values: Sequence[Any], arguments: Sequence[Any]) -> dict[str, Any]:
+        by_source = dict(zip(parameters, values))
+        tree = [
+            _restore(leaf, by_source[slot]) if isinstance(slot, Source) else slot
+            for (_, leaf), slot in zip(leaves, slots)
+        ]
+        return boundary.leave(
+            callee.call(rebuild(tree), inputs.arguments(arguments, callee.input_names)), half_io=half_io
+        )
+
+    names: list[str] = []
+
+    def attempt(extra: Sequence[Constraint] = ()) -> Jaxpr:
+        def flat(values: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+            outputs = function(values, arguments)
+            names[:] = outputs
+            return list(outputs.values())
+
+        with shardings.uneven():
+            return jax.make_jaxpr(flat)(
+                [jax.ShapeDtypeStruct(s.shape, s.dtype) for s in parameters], inputs.abstract(extra)
+            )
+
+    try:
+        closed = attempt()
+    except JaxshipError:
+        raise
+    except (Exception, SystemExit) as error:
+        unusable = [slot for slot in slots if isinstance(slot, _Unusable)]
+        for slot in unusable:
+            if repr(slot) in str(error) or _Unusable.__name__ in str(error):
+                slot.refuse()
+        paths = [str(step) for path, _ in leaves for step in path]
+        raise failures.explain(name, error, inputs.request, attempt, paths) from error
+    traced = steps.from_jaxpr(closed, parameters, Closures(signature.fn, weights))
+    used = traced.sources()
+    keys = [weights.name(s) for (_, leaf), s in zip(leaves, slots) if is_key(leaf) and s in used]
+    if keys:
+        notify(f"random key {keys[0]!r} is frozen as a weight, so every request draws the same numbers")
+    outputs = dict(zip(names, map(boundary.spec_of, closed.out_avals)))
+    return Trace(name, inputs, outputs, traced, parameters, frozenset(jaxprs.computed_dtypes(closed, set())), function)
+
+
+def _slot(leaf: Any, name: str, weights: Weights) -> Any:
+    """A source for an array, and anything else as it is."""
+    if isinstance(leaf, jaxprs.Ref):
+        return weights.add(leaf[...], name)
+    if not memory.is_array(leaf):
+        return leaf
+    if isinstance(leaf, Source | np.ndarray | np.generic) and not dtypes.is_numeric(leaf.dtype):
+        return _Unusable(name, leaf.dtype)
+    return weights.add(leaf, name)
+
+
+def _restore(leaf: Any, value: Any) -> Any:
+    if is_key(leaf):
+        return jax.random.wrap_key_data(value, impl=jaxprs.key_implementation(leaf.dtype))
+    return jnp.asarray(value)
+
+
+@dataclass(frozen=True)
+class _Unusable:
+    """Stands for a weight that JAX cannot hold, such as text. It is an error only if the function uses it."""
+
+    name: str
+    stored: Any
+
+    def refuse(self, *_: object, **__: object) -> NoReturn:
+        hint = "; NumPy saves bfloat16 that way, so use safetensors" if self.stored == np.dtype("V2") else ""
+        raise JaxshipError(f"the function uses weight {self.name!r}, whose dtype {self.stored} JAX cannot hold{hint}")
+
+    __array__ = __getitem__ = refuse

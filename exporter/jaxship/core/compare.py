@@ -1,0 +1,76 @@
+"""Whether an answer agrees with JAX's."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from jaxship.core import dtypes
+from jaxship.core.dtypes import Array
+
+# By bits of mantissa, from the most. Compilers fuse and reorder differently, so a few roundings must be allowed.
+_TOLERANCES = ((52, 1e-9), (23, 1e-4), (10, 1e-2), (7, 5e-2), (0, 0.3))
+# Larger values are stand-ins for infinity, as in masked logits, and say nothing about an output's scale.
+_SENTINEL = 1e8
+
+
+@dataclass(frozen=True)
+class Comparison:
+    error: float
+    """The largest absolute difference."""
+    mismatch: str | None = None
+    """Where and how the answer is out of tolerance, if it is."""
+
+
+def tolerance_for(computed: Iterable[Any]) -> float:
+    """The relative tolerance for a program whose results have these dtypes: that of the least precise one."""
+    floats = [dtype for dtype in computed if isinstance(dtype, np.dtype) and dtypes.is_inexact(dtype)]
+    bits = min((ml_dtypes.finfo(dtype).nmant for dtype in floats), default=23)
+    return next(tolerance for least, tolerance in _TOLERANCES if bits >= least)
+
+
+def compare(
+    actual: Mapping[str, Array], expected: Mapping[str, Array], tolerance: float | None, reference: str = "JAX"
+) -> Comparison:
+    if set(actual) != set(expected):
+        return Comparison(np.inf, f"the outputs are {sorted(actual)}, but {reference} gives {sorted(expected)}")
+    results = [_compare(name, actual[name], expected[name], tolerance, reference) for name in expected]
+    return Comparison(
+        max((r.error for r in results), default=0.0), next((r.mismatch for r in results if r.mismatch), None)
+    )
+
+
+def _compare(name: str, actual: Array, expected: Array, tolerance: float | None, reference: str) -> Comparison:
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        found, wanted = (f"{dtypes.short_name(array.dtype)}{list(array.shape)}" for array in (actual, expected))
+        return Comparison(np.inf, f"output {name!r} is {found}, but {reference} gives {wanted}")
+    if expected.dtype == dtypes.STRING:
+        wrong = np.asarray(actual != expected)
+        difference = np.where(wrong, np.inf, 0)
+    else:
+        wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+        with np.errstate(all="ignore"):
+            got, want = actual.astype(wide), expected.astype(wide)
+            same = (actual == expected) | (np.isnan(got) & np.isnan(want))
+            difference = np.where(same, 0, np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf))
+            wrong = ~same
+            if dtypes.is_inexact(expected.dtype):
+                relative = tolerance_for([expected.dtype]) if tolerance is None else tolerance
+                wrong &= ~np.isfinite(difference) | (difference > relative * (np.abs(want) + _scale(want) + 0.01))
+    error = float(difference.max(initial=0))
+    if not wrong.any():
+        return Comparison(error)
+    worst = np.unravel_index(np.argmax(np.where(wrong, difference + 1e-300, -1)), wrong.shape)
+    where = f"differs in {wrong.sum()} of {wrong.size} elements: at {list(map(int, worst))}"
+    return Comparison(
+        error, f"output {name!r} {where} it is {actual[worst]!s:.80}, but {reference} gives {expected[worst]!s:.80}"
+    )
+
+
+def _scale(values: Array) -> float:
+    """A typical magnitude. An element near zero is the difference of larger ones, and carries their rounding."""
+    sizes = np.abs(values)
+    ordinary = sizes[(sizes > 0) & (sizes < _SENTINEL)]
+    return float(np.quantile(ordinary, 0.75)) if ordinary.size else 0.0

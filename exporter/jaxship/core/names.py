@@ -1,0 +1,21 @@
+"""Names that every layer uses: of signatures, and of the user's files."""
+
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+from jaxship_versions.errors import UsageError, suggest
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+DEFAULT_SIGNATURE = "serving_default"
+INIT_SIGNATURE = "__saved_model_init_op"
+
+
+def existing(path: PathLike, what: str) -> Path:
+    """`path` with `~` expanded, or an error that suggests a neighbour."""
+    found = Path(path).expanduser()
+    if not os.path.exists(found):
+        neighbours = os.listdir(found.parent) if os.access(found.parent, os.R_OK) and found.parent.is_dir() else []
+        raise UsageError(f"{what} {str(found)!r} does not exist{suggest(found.name, neighbours)}")
+    return found

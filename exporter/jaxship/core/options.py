@@ -1,0 +1,32 @@
+"""What decides the modules and variables that a model compiles to."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxship.core import dtypes
+from jaxship.core.dtypes import DType
+from jaxship_versions import Settings
+from jaxship_versions.errors import UsageError
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    settings: Settings
+    half_io: bool = False
+    """Keep 16-bit floats in signatures."""
+    weights_dtype: DType | None = None
+    """A narrower type to store floating weights in."""
+    fold: bool = True
+    self_contained: bool = False
+    """Hold the weights inside each module, as constants, and name its results."""
+
+
+def parse_weights_dtype(name: Any) -> DType | None:
+    if name is None:
+        return None
+    dtype = dtypes.parse_dtype(name if isinstance(name, str) else np.dtype(name).name)
+    if dtype not in dtypes.HALF_FLOATS:
+        raise UsageError(f"weights can be stored as bfloat16 or float16, not {dtype}")
+    return dtype

@@ -1,0 +1,55 @@
+"""What `inspect` reports. The fields are the keys of its JSON."""
+
+from msgspec import Struct
+
+from jaxship.formats.manifest import SignatureInfo, StampInfo
+
+
+class Cost(Struct, frozen=True):
+    source: str
+    """What XLA's estimate is of: the "executable" or the "lowering"."""
+    flops: int
+    bytes_accessed: int
+    memory_bytes: int | None
+
+
+class ModuleInfo(Struct, frozen=True, kw_only=True):
+    name: str
+    signatures: list[str]
+    stamp: StampInfo
+    bytecode_version: str | None
+    bytecode_bytes: int
+    dimensions: list[str]
+    custom_calls: dict[str, int]
+    ops: dict[str, int]
+    targets: list[str]
+    cost: Cost | None
+    stablehlo: str | None
+
+
+class WeightInfo(Struct, frozen=True):
+    name: str
+    dtype: str
+    shape: list[int]
+    bytes: int
+
+
+class ManifestInfo(Struct, frozen=True):
+    target: str
+    producer: dict[str, str]
+    passes: list[str]
+    batching: str
+    hashes_checked: bool
+    damaged_files: list[str]
+
+
+class Inspection(Struct, frozen=True):
+    path: str
+    format: str
+    bytes: int
+    signatures: dict[str, SignatureInfo]
+    weights: list[WeightInfo]
+    manifest: ManifestInfo | None
+    modules: list[ModuleInfo]
+    targets: list[str]
+    """Those that can run it."""

@@ -1,0 +1,42 @@
+"""Tensors as JSON, in the forms that TF Serving takes and gives."""
+
+import base64
+import json
+from typing import Any
+
+import numpy as np
+
+from jaxship.core import Array, dtypes
+
+
+def loads(data: bytes) -> Any:
+    """TF Serving writes bytes as {"b64": "..."}."""
+
+    def decode(entry: dict[str, Any]) -> object:
+        encoded = list(entry) == ["b64"] and isinstance(entry["b64"], str)
+        return base64.urlsafe_b64decode(entry["b64"] + "==") if encoded else entry
+
+    return json.loads(data, object_hook=decode)
+
+
+def columns(rows: Any) -> Any:
+    """A request's "instances" by input name, if they have names."""
+    if not (isinstance(rows, list) and rows and isinstance(rows[0], dict)):
+        return rows
+    if not all(isinstance(row, dict) and row.keys() == rows[0].keys() for row in rows):
+        raise ValueError("its instances do not all have the same inputs")
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def to_lists(array: Array, *, binary: bool | None = None) -> object:
+    """A complex number is [real, imaginary]. Strings are base64 if `binary`; by default, those that are not UTF-8."""
+
+    def string(item: bytes) -> object:
+        text = item.decode(errors="replace")
+        return (
+            {"b64": base64.b64encode(item).decode()} if (text.encode() != item if binary is None else binary) else text
+        )
+
+    if array.dtype == dtypes.STRING:
+        return np.array(list(map(string, array.flat)), object).reshape(array.shape).tolist()
+    return (np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array).tolist()

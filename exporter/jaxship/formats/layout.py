@@ -1,0 +1,37 @@
+"""Where things lie in a base folder and in a version folder."""
+
+import os
+from pathlib import Path
+
+from jaxship.core import PathLike, UsageError, existing
+
+GRAPH = "saved_model.pb"
+INDEX = "variables/variables.index"
+DATA = "variables/variables.data-00000-of-00001"
+MANIFEST = "assets.extra/jaxship.json"
+PROBES = "assets.extra/jaxship_probes"
+WARMUP = "assets.extra/tf_serving_warmup_requests"
+BATCHING = "batching_params.pbtxt"
+
+
+def version_number(name: str) -> int | None:
+    """TF Serving takes any child whose name is an integer for a version."""
+    return int(name) if name.isascii() and name.isdecimal() else None
+
+
+def model_versions(base: Path) -> dict[int, Path]:
+    """The numbered children of a base folder, in ascending order."""
+    children = base.iterdir() if base.is_dir() else ()
+    return dict(sorted((n, child) for child in children if (n := version_number(child.name)) is not None))
+
+
+def version_folder(path: PathLike) -> Path:
+    """The SavedModel at `path`: the folder itself, or the newest version of a base folder."""
+    folder = existing(path, "model")
+    if folder.name == GRAPH and folder.is_file():
+        return folder.parent
+    if os.path.lexists(folder / GRAPH):
+        return folder
+    if versions := model_versions(folder):
+        return versions[max(versions)]
+    raise UsageError(f"{folder} holds neither {GRAPH} nor numbered versions")

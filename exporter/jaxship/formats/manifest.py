@@ -1,0 +1,98 @@
+"""`assets.extra/jaxship.json`: what an artifact holds, and what it was made for."""
+
+import functools
+import importlib.metadata
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import msgspec
+from msgspec import Struct, field
+
+from jaxship.core import JaxshipError, __version__, dims
+from jaxship.core.specs import RequestSpec, TensorSpec, parse_stored_spec
+from jaxship_versions import Stamp
+
+FORMAT_VERSION = 1
+MAX_BYTES = 64 * 2**20
+
+
+class SignatureInfo(Struct, frozen=True, dict=True, kw_only=True):
+    """A signature as it is stored, in text. `request` and `outputs` are that text parsed."""
+
+    inputs: dict[str, str]
+    constraints: list[str]
+    optional: list[str]
+    """The inputs that have defaults."""
+    output_types: dict[str, str] = field(name="outputs")
+    buckets: dict[str, list[int]] = {}
+    tolerance: float | None = None
+
+    @classmethod
+    def of(
+        cls, request: RequestSpec, outputs: Mapping[str, TensorSpec], optional: Iterable[str] = (), **more: Any
+    ) -> Self:
+        inputs, results = ({name: str(spec) for name, spec in specs.items()} for specs in (request.inputs, outputs))
+        constraints = list(map(str, request.constraints))
+        return cls(inputs=inputs, constraints=constraints, optional=list(optional), output_types=results, **more)
+
+    @functools.cached_property
+    def request(self) -> RequestSpec:
+        specs = {name: parse_stored_spec(text) for name, text in self.inputs.items()}
+        return RequestSpec(specs, dims.parse_constraints(self.constraints))
+
+    @functools.cached_property
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {name: parse_stored_spec(text) for name, text in self.output_types.items()}
+
+
+class StampInfo(Struct, frozen=True):
+    """A `Stamp` as it is stored."""
+
+    version: int = field(name="serialization_version")
+    platforms: list[str]
+    disabled_checks: list[str]
+
+    @classmethod
+    def of(cls, stamp: Stamp) -> Self:
+        return msgspec.convert(stamp.to_json(), cls)
+
+
+class FileInfo(Struct, frozen=True):
+    sha256: str
+    size: int
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    target: str
+    stamp: StampInfo
+    producer: dict[str, str] = field(default_factory=lambda: producer())
+    passes: tuple[str, ...]
+    signatures: dict[str, SignatureInfo]
+    aliases: dict[str, str]
+    notices: tuple[str, ...] = ()
+    batching: str
+    """The word "enabled", or why there are no batching parameters."""
+    files: dict[str, FileInfo] = {}
+    """Every other file."""
+
+    def encode(self) -> bytes:
+        # msgspec's own JSON cannot hold a name that is not Unicode, as a file's may be.
+        return json.dumps(msgspec.to_builtins(self), indent=2).encode() + b"\n"
+
+    @classmethod
+    def decode(cls, content: bytes, where: str) -> Self:
+        try:
+            data = json.loads(content)
+            if data["format_version"] <= FORMAT_VERSION:
+                manifest = msgspec.convert({name: data[name] for name in cls.__struct_fields__}, cls)
+                _ = [(info.request, info.outputs) for info in manifest.signatures.values()]
+                return manifest
+        except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError, JaxshipError) as error:
+            raise JaxshipError(f"{where} is corrupt: {type(error).__name__}: {str(error)[:200]}") from None
+        raise JaxshipError(f"{where} has format version {data['format_version']}; upgrade jaxship to read it")
+
+
+def producer() -> dict[str, str]:
+    return {"jaxship": __version__, "jax": importlib.metadata.version("jax")}

@@ -1,0 +1,110 @@
+"""The frame of a SavedModel: its one meta graph, variables with their saver, and signature definitions."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxship.core import Array, Source, TensorSpec, dtypes
+from jaxship.core.names import INIT_SIGNATURE
+from jaxship.formats import tensors
+from jaxship.formats import wire_pb2 as wire
+from jaxship.formats.graph import Graph, controls, set_attrs
+from jaxship.formats.wire_pb2 import NodeDef, TensorInfo
+
+_CHECKPOINT_V2 = 2
+
+
+class MetaGraph:
+    def __init__(self, graph_def_version: int) -> None:
+        self._model = wire.SavedModel(saved_model_schema_version=1)
+        self.proto = self._model.meta_graphs.add(meta_info_def={"tags": ["serve"]})
+        self.proto.graph_def.versions.producer = graph_def_version
+        self.proto.graph_def.versions.min_consumer = 12
+        self.graph = Graph(self.proto.graph_def)
+        self._initializer: NodeDef | None = None
+
+    def add_variables(self, variables: Mapping[str, Source]) -> dict[str, str]:
+        """Declare the variables and how to restore them from the bundle. Returns the tensor that reads each."""
+        if not variables:
+            return {}
+        graph, names = self.graph, sorted(variables)
+        scalar: dict[str, Any] = {"dtype": dtypes.STRING, "shape": tensors.shape_proto(())}
+        filename = graph.add("PlaceholderWithDefault", [graph.text("model")], name="save/filename", **scalar)
+        types = [variables[name].dtype for name in names]
+        keys = [filename, graph.text(names), graph.text([""] * len(names))]
+        restore = graph.add("RestoreV2", keys, name="save/restore", dtypes=types)
+        reads, assigns = {}, []
+        for index, (name, dtype) in enumerate(zip(names, types)):
+            # Python's loader wants a node name that is also a valid scope.
+            scope = re.sub(r"[^\w./-]+", "_", name, flags=re.ASCII).strip("/_")
+            handle = graph.add("VarHandleOp", name=scope, dtype=dtype, shape=tensors.shape_proto(variables[name].shape))
+            graph.proto.node[-1].attr["shared_name"].s = handle.encode()
+            reads[name] = graph.add("ReadVariableOp", [handle], name=f"{handle}/read", dtype=dtype)
+            assigns.append(
+                graph.add("AssignVariableOp", [handle, f"{restore}:{index}"], name=f"{handle}/assign", dtype=dtype)
+            )
+            definition = wire.VariableDef(
+                variable_name=f"{handle}:0",
+                initializer_name=assigns[-1],
+                snapshot_name=f"{reads[name]}:0",
+                is_resource=True,
+            )
+            self.proto.collection_def["variables"].bytes_list.value.append(definition.SerializeToString())
+        save = graph.add("SaveV2", [*keys, *reads.values()], name="save/save", dtypes=types)
+        saver = self.proto.saver_def
+        saver.filename_tensor_name = f"{filename}:0"
+        saver.save_tensor_name = (
+            graph.add("Identity", [filename, f"^{save}"], name="save/saved", T=dtypes.STRING) + ":0"
+        )
+        saver.restore_op_name = graph.add("NoOp", controls(assigns), name="save/restore_all")
+        saver.version = _CHECKPOINT_V2
+        return reads
+
+    def add_input(self, signature: str, name: str, spec: TensorSpec, default: Array | None = None) -> str:
+        definition = self.proto.signature_def[signature]
+        op, inputs = "Placeholder", []
+        if default is not None:
+            # TF Serving feeds the signature's default over gRPC; other callers get the placeholder's.
+            definition.defaults[name].CopyFrom(tensors.to_proto(default))
+            op, inputs = "PlaceholderWithDefault", [self.graph.constant(np.asarray(default))]
+        # Nothing checks a feed against a placeholder's shape, yet the optimizer would trust it and drop our checks.
+        shape = wire.TensorShapeProto(unknown_rank=True)
+        node = self.graph.add(op, inputs, name=f"{signature}_{name}".replace("/", "_"), dtype=spec.dtype, shape=shape)
+        _describe(definition.inputs[name], node, spec)
+        return node
+
+    def add_output(self, signature: str, name: str, spec: TensorSpec, tensor: str) -> None:
+        definition = self.proto.signature_def[signature]
+        definition.method_name = "tensorflow/serving/predict"
+        node = self.graph.add("Identity", [tensor], name=f"{signature}/output", T=spec.dtype)
+        _describe(definition.outputs[name], node, spec)
+
+    def add_asset(self, node: NodeDef, filename: str) -> None:
+        """The loader feeds the asset's real path to `node`. What the node held before was a path on this machine."""
+        node.op = "Const"
+        del node.input[:]
+        node.ClearField("attr")
+        set_attrs(node, dtype=dtypes.STRING, value=tensors.to_proto(np.array(filename.encode(), dtypes.STRING)))
+        self.proto.asset_file_def.add(filename=filename, tensor_info={"name": f"{node.name}:0"})
+
+    def add_initializer(self, node: str) -> None:
+        """Have the loader run `node` once, after it restores the variables."""
+        if self._initializer is None:
+            name = self.graph.add("NoOp", name="initialize")
+            self._initializer = self.graph.proto.node[-1]
+            self.proto.signature_def[INIT_SIGNATURE].outputs[INIT_SIGNATURE].name = name
+        self._initializer.input.append(f"^{node}")
+
+    def add_alias(self, alias: str, signature: str) -> None:
+        self.proto.signature_def[alias].CopyFrom(self.proto.signature_def[signature])
+
+    def serialize(self) -> bytes:
+        return bytes(self._model.SerializeToString(deterministic=True))
+
+
+def _describe(info: TensorInfo, node: str, spec: TensorSpec) -> None:
+    info.name, info.dtype = f"{node}:0", dtypes.to_enum(spec.dtype)
+    info.tensor_shape.CopyFrom(tensors.shape_proto(spec.dims))
+    info.tensor_shape.unknown_rank = spec.any_rank

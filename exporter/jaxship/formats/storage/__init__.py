@@ -1,0 +1,1 @@
+"""Writing files durably, and making a version appear whole."""

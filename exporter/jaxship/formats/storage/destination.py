@@ -1,0 +1,40 @@
+"""Where versions are published: stage one where the server does not look, then make it appear whole."""
+
+import abc
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from jaxship.core import JaxshipError, UsageError
+
+MAX_MODEL_VERSION = 2**63 - 1
+
+
+class Destination(abc.ABC):
+    """A base folder of numbered versions."""
+
+    @abc.abstractmethod
+    def numbers(self) -> list[int]:
+        """The versions that are taken, whole or not, in ascending order."""
+
+    @abc.abstractmethod
+    def staging(self) -> AbstractContextManager[Path]:
+        """A local folder to fill. Whatever has not been published when the block ends is removed."""
+
+    @abc.abstractmethod
+    def publish(self, staged: Path, number: int | None) -> tuple[int, Path | str]:
+        """Give the staged folder this number, or the next free one. Returns the number and where it now is."""
+
+    @abc.abstractmethod
+    def newest(self) -> AbstractContextManager[Path | None]:
+        """A local folder with at least the graph and the manifest of the newest version, if there is one."""
+
+    def require_free(self, number: int | None) -> None:
+        if number is None:
+            return
+        if isinstance(number, bool) or not isinstance(number, int) or not 0 <= number <= MAX_MODEL_VERSION:
+            raise UsageError(f"a model version is a whole number from 0 to {MAX_MODEL_VERSION}, not {number!r}")
+        if number in self.numbers():
+            raise JaxshipError(
+                f"version {number} already exists in {self}, and a version is never overwritten",
+                fix="leave out --model-version to take the next number",
+            )

@@ -1,0 +1,1 @@
+"""StableHLO modules: helpers, passes and the gate."""

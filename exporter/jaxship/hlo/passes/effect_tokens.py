@@ -1,0 +1,36 @@
+"""Ordered effects put tokens on `main`, which only version 9 allows. With the callbacks gone, they order nothing."""
+
+from collections.abc import Sequence
+
+from jaxship.hlo import stablehlo
+from jaxship.hlo.stablehlo import Module, Op, Value
+from jaxship.jax_compat import hlo
+
+
+def find(module: Module) -> list[Op]:
+    return [module.main] if any(map(is_token, module.arguments)) else []
+
+
+def is_token(value: Value) -> bool:
+    return str(value.type) == "!stablehlo.token"
+
+
+def remove_effect_tokens(module: Module, ops: Sequence[Op]) -> None:
+    (main,) = ops
+    block = stablehlo.entry_block(main)
+    end = stablehlo.terminator(block)
+    for key, values in (("arg_attrs", block.arguments), ("res_attrs", end.operands)):
+        kept = [entry for entry, value in zip(stablehlo.argument_attributes(main, key), values) if not is_token(value)]
+        stablehlo.set_argument_attributes(main, kept, key)
+    stablehlo.rebuild(end, [value for value in end.operands if not is_token(value)])
+    for index, argument in reversed(list(enumerate(block.arguments))):
+        if is_token(argument):
+            with stablehlo.before(block.operations[0]):
+                argument.replace_all_uses_with(hlo.create_token())
+            block.erase_argument(index)
+    stablehlo.sync_function_type(main)
+    for op in module.ops("stablehlo.after_all"):
+        if not len(op.operands):  # JAX's way to make a token, which older releases reject.
+            with stablehlo.before(op):
+                token = hlo.create_token()
+            stablehlo.replace(op, [token])

@@ -1,0 +1,63 @@
+"""Sharding annotations say how to split a program that is written for the whole array. One device needs none."""
+
+from collections.abc import Sequence
+
+from jaxship.hlo import stablehlo
+from jaxship.hlo.stablehlo import Module, Op
+from jaxship.jax_compat import ir
+
+_IDENTITIES = ("sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier")
+COLLECTIVES = tuple(f"stablehlo.{name}" for name in ("all_reduce", "all_gather", "reduce_scatter", "all_to_all"))
+_IDENTITY_CALLS = ("Sharding", "xla.sdy.FuncResultSharding")
+_DECLARATIONS = ("sdy.sharding_group", "sdy.mesh")
+_ATTRIBUTES = ("sdy.sharding", "mhlo.sharding", "sdy.sharding_rule")
+_OLD_PER_DEVICE_CALLS = ("SPMDFullToShardShape", "SPMDShardToFullShape")
+PER_DEVICE_CALLS = (*_OLD_PER_DEVICE_CALLS, "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape")
+
+
+def per_device_ops(module: Module) -> list[Op]:
+    """Code that is written for one shard, as by shard_map. It means nothing without its devices."""
+    return module.ops("sdy.manual_computation") + module.custom_calls(*PER_DEVICE_CALLS)
+
+
+def find(module: Module) -> list[Op]:
+    if per_device_ops(module):
+        return []  # The gate refuses those.
+    annotated = [op for op in module.ops("func.func") if stablehlo.has_argument_attribute(op, *_ATTRIBUTES)]
+    annotated += _calls_with_rules(module) + _among_one_device(module)
+    partitioned = [module.mlir.operation] if partitions(module) > 1 else []
+    return module.ops(*_IDENTITIES, *_DECLARATIONS) + module.custom_calls(*_IDENTITY_CALLS) + annotated + partitioned
+
+
+def _among_one_device(module: Module) -> list[Op]:
+    """Collectives on a mesh of one device, which return what they are given."""
+    return [
+        op for op in module.ops(*COLLECTIVES) if str(op.attributes["replica_groups"]) == "dense<0> : tensor<1x1xi64>"
+    ]
+
+
+def _calls_with_rules(module: Module) -> list[Op]:
+    return [op for op in module.ops(stablehlo.CUSTOM_CALL) if any(name.startswith("sdy.") for name in op.attributes)]
+
+
+def is_annotated(module: Module) -> bool:
+    """Whether it is written for the whole array, and has Shardy's ops or several partitions."""
+    shardy = any(name.startswith("sdy.") for name in module.index) or bool(_calls_with_rules(module))
+    return (shardy or partitions(module) > 1) and not per_device_ops(module)
+
+
+def partitions(module: Module) -> int:
+    return int(module.attributes["mhlo.num_partitions"].value) if "mhlo.num_partitions" in module.attributes else 1
+
+
+def remove_sharding(module: Module, _: Sequence[Op]) -> None:
+    for op in module.all_ops():
+        stablehlo.drop_attributes(op, *_ATTRIBUTES)
+    stablehlo.drop_argument_attributes(module, *_ATTRIBUTES)
+    for op in (
+        module.ops(*_IDENTITIES, *_DECLARATIONS) + module.custom_calls(*_IDENTITY_CALLS) + _among_one_device(module)
+    ):
+        stablehlo.replace(op, list(op.operands)[: len(op.results)])
+    stablehlo.drop_attributes(module.mlir.operation, "mhlo.frontend_attributes")  # Older JAX keeps its meshes there.
+    with module.context:
+        module.attributes["mhlo.num_partitions"] = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), 1)

@@ -1,0 +1,126 @@
+"""Jaxprs and their equations: opening, walking, rebuilding and applying them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+from jax._src import core
+from jax._src.core import AbstractValue as Aval
+from jax._src.core import (
+    InconclusiveDimensionOperation,
+    Jaxpr,
+    Literal,
+    Primitive,
+    Ref,
+    ShapedArray,
+    Var,
+    jaxpr_as_fun,
+    max_dim,
+    min_dim,
+)
+from jax._src.core import JaxprEqn as Eqn
+from jax._src.interpreters.partial_eval import convert_constvars_jaxpr, dce_jaxpr
+from jax._src.source_info_util import user_context
+from jaxlib._jax import Traceback
+
+_CLOSED_JAXPR = getattr(core, "ClosedJaxpr", Jaxpr)  # One class from JAX 0.11 on.
+_MOVES = frozenset({"transpose", "reshape", "squeeze", "broadcast_in_dim", "slice", "dynamic_slice", "gather", "stage"})
+_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
+# Calls that only wrap a jaxpr, and the parameter that holds it.
+_CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr", **dict.fromkeys(_DERIVATIVES, "call_jaxpr")}
+
+
+def is_jaxpr(value: object) -> bool:
+    return isinstance(value, Jaxpr | _CLOSED_JAXPR)
+
+
+def open_jaxpr(jaxpr: Jaxpr) -> tuple[Jaxpr, list[Any]]:
+    """The body of a jaxpr, closed or not, and the values of its constants."""
+    return getattr(jaxpr, "jaxpr", jaxpr), list(getattr(jaxpr, "consts", ()))
+
+
+def rebuild(like: Jaxpr, constants: dict[Var, object] | None = None, **fields: object) -> Jaxpr:
+    """A copy of `like` with other fields, and with `constants` (by variable) in place of its own."""
+    body, values = open_jaxpr(like)
+    if constants is not None:
+        fields["constvars"], values = list(constants), list(constants.values())
+    body = body.replace(**fields)
+    return _CLOSED_JAXPR(body, values) if isinstance(like, _CLOSED_JAXPR) else body
+
+
+def prune(closed: Jaxpr) -> tuple[Jaxpr, list[Any], list[bool]]:
+    """Remove dead code. Returns a jaxpr that takes the live constants and inputs, those constants, and which inputs."""
+    body, values = open_jaxpr(closed)
+    pruned, used = dce_jaxpr(convert_constvars_jaxpr(body), [True] * len(body.outvars))
+    return pruned, [value for value, keep in zip(values, used) if keep], used[len(values) :]
+
+
+def callee(eqn: Eqn) -> Jaxpr | None:
+    """What a plain call computes, once nothing will be differentiated. A jit that states shardings is not plain."""
+    shardings = (*eqn.params.get("in_shardings", ()), *eqn.params.get("out_shardings", ()))
+    plain = not any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings)
+    return eqn.params.get(_CALLS.get(eqn.primitive.name, "")) if plain else None
+
+
+def is_kernel(eqn: Eqn) -> bool:
+    return bool(eqn.primitive.name == "pallas_call")
+
+
+def lowered_params(eqn: Eqn, primitive: Primitive, params: dict[str, Any]) -> dict[str, Any]:
+    """What decides how an operation is lowered. Derivative rules are made anew by each trace, and do not."""
+    return {"": eqn.ctx} | ({"call_jaxpr": params["call_jaxpr"]} if primitive.name in _DERIVATIVES else params)
+
+
+def traceback_of(eqn: Eqn, outer: Traceback | None) -> Traceback | None:
+    """Where an equation was traced, inside a call that was traced at `outer`."""
+    inner = eqn.source_info.traceback
+    return inner + outer if inner is not None and outer is not None else inner or outer
+
+
+def bind(
+    eqn: Eqn, primitive: Primitive, params: dict[str, Any], traceback: Traceback | None, arguments: Sequence[Any]
+) -> list[Any]:
+    """Apply a primitive in the context in which `eqn` was traced."""
+    with user_context(traceback, name_stack=eqn.source_info.name_stack), eqn.ctx.manager:
+        result = primitive.bind(*arguments, **primitive.get_bind_params(params))
+    return list(result) if primitive.multiple_results else [result]
+
+
+def scope_constraints(scope: jax.export.SymbolicScope) -> list[str]:
+    return [constraint.debug_str for constraint in scope._explicit_constraints]
+
+
+def key_implementation(dtype: Any) -> Any:
+    return dtype._impl
+
+
+def nested(eqn: Eqn) -> Iterator[Jaxpr]:
+    for value in eqn.params.values():
+        yield from filter(is_jaxpr, value if isinstance(value, tuple | list) else [value])
+
+
+def map_nested(eqn: Eqn, change: Callable[[Jaxpr], Jaxpr]) -> Eqn:
+    """`eqn` with `change` applied to each of its jaxprs; the same object if none changed."""
+
+    def visit(value: Any) -> Any:
+        if is_jaxpr(value):
+            return change(value)
+        if isinstance(value, tuple | list) and any(map(is_jaxpr, value)):
+            items = [visit(item) for item in value]
+            if any(new is not old for new, old in zip(items, value)):
+                return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+        return value
+
+    params = {key: visit(value) for key, value in eqn.params.items()}
+    return eqn if all(params[key] is value for key, value in eqn.params.items()) else eqn.replace(params=params)
+
+
+def computed_dtypes(jaxpr: Jaxpr, seen: set[int]) -> Iterator[object]:
+    """The dtype of every result that is computed, not merely moved."""
+    seen.add(id(jaxpr))
+    for eqn in open_jaxpr(jaxpr)[0].eqns:
+        inner = list(nested(eqn))
+        for body in inner:
+            yield from computed_dtypes(body, seen) if id(body) not in seen else ()
+        if not inner and eqn.primitive.name not in _MOVES:
+            yield from (variable.aval.dtype for variable in eqn.outvars if hasattr(variable.aval, "dtype"))

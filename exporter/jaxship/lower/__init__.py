@@ -1,0 +1,1 @@
+"""From steps to StableHLO, with lowerings that replace JAX's."""

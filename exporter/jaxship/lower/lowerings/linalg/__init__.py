@@ -1,0 +1,59 @@
+"""Linear algebra without LAPACK or cuSOLVER. Every function takes any batch dimensions, and symbolic sizes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxship.core import dtypes
+from jaxship.jax_compat import Context, Rule, ir, lowering
+from jaxship.lower.lowerings.base import Lowering, always, generic, refuse
+from jaxship.lower.lowerings.linalg import cholesky, eigh, lu, qr, svd, triangular, tridiagonal
+
+# Primitive: the rewrite's name, and our function. None stands for JAX's own lowering in plain operations.
+_PRIMITIVES: dict[str, tuple[str, Callable[..., Any] | None]] = {
+    "cholesky": ("portable_cholesky", cholesky.cholesky),
+    "cholesky_update": ("portable_cholesky", None),
+    "symmetric_product": ("portable_cholesky", None),
+    "triangular_solve": ("portable_triangular_solve", triangular.triangular_solve),
+    "lu": ("portable_lu", lu.lu),
+    "lu_pivots_to_permutation": ("portable_lu", lu.pivots_to_permutation),
+    "geqrf": ("portable_qr", qr.geqrf),
+    "geqp3": ("portable_qr", qr.geqp3),
+    "householder_product": ("portable_qr", qr.householder_product),
+    "ormqr": ("portable_qr", None),
+    "eigh": ("portable_eigh", eigh.eigh),
+    "svd": ("portable_svd", svd.svd),
+    "tridiagonal_solve": ("portable_tridiagonal_solve", tridiagonal.tridiagonal_solve),
+}
+_IDLE_WHEN_EMPTY = cholesky.cholesky, triangular.triangular_solve, qr.geqrf, eigh.eigh, tridiagonal.tridiagonal_solve
+
+
+def _lower(function: Callable[..., Any]) -> Rule:
+    def rule(context: Context, *operands: ir.Value, **params: Any) -> Sequence[ir.Value]:
+        if params.get("perturb_singular"):
+            return refuse(context, operands, "no_portable_form", "tridiagonal_solve(perturb_singular=True)")
+
+        def compute(*arrays: jax.Array) -> list[jax.Array]:
+            if any(0 in array.shape for array in arrays) and function in _IDLE_WHEN_EMPTY:
+                return [jnp.zeros(aval.shape, aval.dtype) for aval in context.avals_out]
+            result = function(
+                *(a.astype(jnp.float32) if a.dtype in dtypes.HALF_FLOATS else a for a in arrays), **params
+            )
+            results = result if isinstance(result, tuple) else (result,)
+            return [array.astype(aval.dtype) for array, aval in zip(results, context.avals_out, strict=True)]
+
+        return lowering.rule_from_function(compute)(context, *operands)
+
+    return rule
+
+
+def _unavailable(context: Context, *operands: ir.Value, **_: object) -> Sequence[ir.Value]:
+    return refuse(context, operands, "no_portable_form", f"jax.lax.linalg.{context.primitive.name}")
+
+
+LOWERINGS = (
+    *(Lowering(rewrite, [name], always(_lower(f)) if f else generic) for name, (rewrite, f) in _PRIMITIVES.items()),
+    Lowering("", ["eig", "schur", "hessenberg", "tridiagonal"], always(_unavailable)),
+)

@@ -1,0 +1,32 @@
+"""Operations that XLA itself expands into loops, on every platform and in every target."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+
+from jaxship.core import DType
+from jaxship.core.dims import Size
+from jaxship.jax_compat import Aval, Primitive, hlo, ir, jaxprs, lowering
+
+
+def _custom_call(name: str, results: Callable[..., list[Aval]]) -> Primitive:
+    primitive = jaxprs.Primitive(f"xla_{name}")
+    primitive.multiple_results = True
+    primitive.def_abstract_eval(lambda *operands, config: results(*operands))
+    lowering.register_lowering(
+        primitive, lambda context, *operands, config: lowering.emit_custom_call(context, name, operands, config)
+    )
+    return primitive
+
+
+def _vector(a: Aval, size: Size, dtype: DType) -> Aval:
+    return jaxprs.ShapedArray((*a.shape[:-2], size), dtype)
+
+
+qr_p = _custom_call("Qr", lambda a: [a, _vector(a, jaxprs.min_dim(*a.shape[-2:]), a.dtype)])
+eigh_p = _custom_call("Eigh", lambda a: [a, _vector(a, a.shape[-1], jnp.finfo(a.dtype).dtype)])
+reflectors_p = _custom_call("ProductOfElementaryHouseholderReflectors", lambda a, taus: [a])
+
+cholesky_p = jaxprs.Primitive("xla_cholesky")
+cholesky_p.def_abstract_eval(lambda a: a)
+lowering.register_lowering(cholesky_p, lambda _, a: [hlo.cholesky(a, lower=ir.BoolAttr.get(True))])

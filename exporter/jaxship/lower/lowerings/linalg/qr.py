@@ -1,0 +1,60 @@
+"""Householder QR, in LAPACK's packed form: R on and above the diagonal, and the reflectors below."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxship.jax_compat import jaxprs
+from jaxship.lower.lowerings.linalg import expanded, matrices
+from jaxship.lower.lowerings.linalg.matrices import at, index
+
+
+def geqrf(a: Array) -> tuple[Array, Array]:
+    scale = matrices.scale(a)
+    packed, taus = expanded.qr_p.bind(a / scale, config="")
+    return _rescale(packed, scale), taus
+
+
+def _rescale(packed: Array, scale: Array) -> Array:
+    return jnp.where(index(packed, -2) <= index(packed, -1), packed * scale, packed)
+
+
+def householder_product(packed: Array, taus: Array) -> Array:
+    if 0 in packed.shape or 0 in taus.shape:
+        return (index(packed, -2) == index(packed, -1)).astype(packed.dtype)
+    q: Array = expanded.reflectors_p.bind(packed, taus, config="")[0]
+    return q
+
+
+def geqp3(a: Array, leading: Array, **_: object) -> tuple[Array, Array, Array]:
+    """With column pivoting. Columns that are nonzero in `leading` go first. The order returned counts from 1."""
+    steps, scale = jaxprs.min_dim(*a.shape[-2:]), matrices.scale(a)
+
+    def step(k: Array, state: tuple[Array, Array, Array, Array]) -> tuple[Array, ...]:
+        a, order, forced, taus = state
+        norms = jnp.where(index(a, -2) >= k, jnp.abs(a) ** 2, 0).sum(-2)
+        score = jnp.where(index(norms, -1) >= k, jnp.where(forced != 0, jnp.inf, norms), -1)
+        best = lax.argmax(score, score.ndim - 1, jnp.int32)[..., None]
+        a, order, forced = (
+            matrices.swap(x, k, b, -1) for x, b in ((a, best[..., None]), (order, best), (forced, best))
+        )
+        vector, tau, top = _reflector(at(a, k, -1), k)
+        reflected = a - jnp.conj(tau) * vector * (jnp.conj(vector) * a).sum(-2, keepdims=True)
+        column = jnp.where(index(vector, -2) == k, top, vector)
+        updated = jnp.where(index(a, -1) == k, column, reflected)
+        a = jnp.where((index(a, -2) >= k) & (index(a, -1) >= k), updated, a)
+        return a, order, forced, matrices.put(taus, tau[..., 0], k, -1)
+
+    start = (a / scale, index(leading, -1) + 1, leading, jnp.zeros((*a.shape[:-2], steps), a.dtype))
+    packed, order, _forced, taus = matrices.repeat(steps, step, start)
+    return _rescale(packed, scale), order, taus
+
+
+def _reflector(column: Array, k: Array) -> tuple[Array, Array, Array]:
+    """The vector and factor of the reflection that zeroes `column` below row `k`, and what it leaves in that row."""
+    rows, alpha = index(column, -2), at(column, k, -2)
+    tail = jnp.where(rows > k, column, 0)
+    below = (jnp.abs(tail) ** 2).sum(-2, keepdims=True)
+    done = (below == 0) & (alpha.imag == 0)
+    top = jnp.where(done, alpha.real, jnp.where(alpha.real < 0, 1, -1) * jnp.sqrt(jnp.abs(alpha) ** 2 + below))
+    tau = jnp.where(done, 0, (top - alpha) / jnp.where(done, 1, top))
+    return jnp.where(rows == k, 1, tail / jnp.where(done, 1, alpha - top)), tau, top.astype(column.dtype)

@@ -1,0 +1,33 @@
+"""Primitives that JAX itself can lower to plain operations, though it would call a kernel or wrap them."""
+
+from collections.abc import Sequence
+
+from jaxship.jax_compat import Context, Exported, Primitive, Rule, ir, lowering
+from jaxship.lower.lowerings.base import Lowering, always, generic
+from jaxship_versions import PLATFORM_CHECK, Stamp
+
+_SPARSE = [f"{form}_{op}" for form in ("coo", "csr") for op in ("fromdense", "todense", "matvec", "matmat")]
+
+
+def _threefry(primitive: Primitive, _: Stamp) -> Rule:
+    """The CPU's form is a loop, which XLA compiles much faster there."""
+    return lowering.rule_per_platform({"cpu": lowering.jax_rule(primitive, "cpu")}, lowering.jax_rule(primitive))
+
+
+def _call_exported(context: Context, *operands: ir.Value, exported: Exported) -> Sequence[ir.Value]:
+    """An `Exported` for one platform, whose platform check is off, can be called from a program for several."""
+    if len(exported.platforms) == 1 and PLATFORM_CHECK in map(str, exported.disabled_safety_checks):
+        context = lowering.for_platforms(context, exported.platforms)
+    return lowering.jax_rule(context.primitive)(context, *operands, exported=exported)
+
+
+LOWERINGS = (
+    Lowering("portable_threefry", ["threefry2x32"], _threefry),
+    Lowering("portable_empty", ["empty"], generic),
+    Lowering("portable_ragged_dot", ["ragged_dot_general"], generic),
+    Lowering("portable_sparse", [*_SPARSE, "bcoo_dot_general", "bcsr_dot_general"], generic, required=False),
+    # TensorFlow has no use for a composite's name, and older JAX cannot export one symbolically.
+    Lowering("inline_composites", ["composite"], always(lowering.inline)),
+    Lowering("", ["custom_partitioning"], always(lowering.inline), required=False),  # One device needs none.
+    Lowering("", ["call_exported"], always(_call_exported)),
+)

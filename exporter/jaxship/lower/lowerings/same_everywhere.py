@@ -1,0 +1,34 @@
+"""Matrix products and convolutions, lowered once where every platform would get the same operation.
+
+JAX has a rule per platform for them, so it would wrap each in a branch on the platform. That doubles the work of
+lowering them, and TensorFlow would have to see through every branch on every new shape.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxship.jax_compat import Context, Primitive, Rule, ir, lowering
+from jaxship.lower.lowerings.base import Lowering
+from jaxship_versions import Stamp
+
+_PLAIN = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+def _rule(primitive: Primitive, stamp: Stamp) -> Rule:
+    separate = {platform: lowering.jax_rule(primitive, platform) for platform in stamp.platforms}
+    branching = lowering.rule_per_platform(separate, lowering.jax_rule(primitive))
+
+    def rule(context: Context, *operands: ir.Value, **params: Any) -> Sequence[ir.Value]:
+        kinds = {aval.dtype for aval in (*context.avals_in, *context.avals_out)}
+        algorithm = isinstance(params["precision"], jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset)
+        # JAX's CPU rule rejects most algorithms, which a pass turns into plain products anyway.
+        plain = algorithm or (len(kinds) == 1 and kinds.pop() in _PLAIN)
+        return (lowering.jax_rule(primitive) if plain else branching)(context, *operands, **params)
+
+    return rule
+
+
+LOWERINGS = (Lowering("", ["dot_general", "conv_general_dilated"], _rule),)

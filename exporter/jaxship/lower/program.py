@@ -1,0 +1,144 @@
+"""From steps to a program: lower, rewrite for the target, and pass the gate."""
+
+import dataclasses
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import jax
+import numpy as np
+
+from jaxship.capture import closures, failures
+from jaxship.capture.steps import Steps
+from jaxship.core import JaxshipError, Source, user_code
+from jaxship.core.options import CompileOptions
+from jaxship.core.problems import Problem
+from jaxship.hlo import passes
+from jaxship.hlo.gate.findings import Candidate
+from jaxship.hlo.gate.judge import judge
+from jaxship.hlo.passes.jaxlib_kernels import replace_jaxlib_kernels
+from jaxship.hlo.passes.weight_placeholders import PLACEHOLDER, pass_weights_down
+from jaxship.hlo.stablehlo import Module
+from jaxship.jax_compat import Exported, Rules, exports, jaxprs
+from jaxship.lower import kernels, lowerings
+from jaxship.lower.fingerprint import fingerprint
+from jaxship.lower.lowerings.base import Lowering
+from jaxship.transforms import Transformed
+from jaxship.transforms.variables import Variable
+from jaxship_versions import Stamp, Target
+
+SPARE_ARGUMENT = np.zeros((), np.float32)
+"""Passed to a module that would have no arguments, which some releases cannot call."""
+
+_MAX_CONSTANT_BYTES = 2**31 - 2**26
+_REMEMBERED = 16
+
+
+@dataclass(frozen=True)
+class Program:
+    """A module that has been through the gate."""
+
+    module: bytes
+    """Bytecode in the target's StableHLO version. Empty if there are problems."""
+    rewrites: tuple[str, ...]
+    notices: tuple[str, ...]
+    problems: tuple[Problem, ...]
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """JAX's own bytecode with our lowerings, the same for every target. It takes its variables, then its inputs."""
+
+    exported: Exported
+    applied: tuple[Lowering, ...]
+    programs: dict[tuple[Target, Stamp], Program] = field(default_factory=dict)
+    """What it has been finished as so far."""
+
+    def module(self) -> Module:
+        module = Module.from_bytecode(self.exported.mlir_module_serialized)
+        if module.custom_calls(PLACEHOLDER):
+            pass_weights_down(module, len(module.arguments) - len(self.exported.in_avals))
+        return module
+
+
+_lowered, _lock = OrderedDict[Hashable, Lowered](), threading.Lock()
+
+
+def build(transformed: Transformed, name: str, options: CompileOptions) -> tuple[Lowered, Program]:
+    """The next checkpoint of a model traces to the same steps, so it reuses the program and only writes weights."""
+    steps, target, stamp = transformed.steps[name], options.settings.target, options.settings.stamp
+    stored = tuple((s.shape, transformed.variables[s].source.dtype, s.dtype) for s in steps.sources())
+    constraints = transformed.captured.traces[name].inputs.request.constraints
+    key = fingerprint(steps), stored, constraints, stamp.platforms, stamp.trusted_custom_calls, exports.trace_context()
+    with _lock:
+        remembered = None if options.self_contained else _lowered.pop(key, None)
+    lowered = remembered or lower(transformed, name, options)
+    program = lowered.programs.get((target, stamp)) or finish(
+        Candidate(lowered.module(), stamp), target, lowered.applied
+    )
+    if program.problems and remembered:  # The key leaves out source lines, which a refusal must get right.
+        return build(transformed, name, options)
+    if not program.problems and not options.self_contained:
+        lowered.programs[target, stamp] = program
+        with _lock:
+            _lowered[key] = lowered
+            if len(_lowered) > _REMEMBERED:
+                _lowered.popitem(last=False)
+    return lowered, program
+
+
+def lower(transformed: Transformed, name: str, options: CompileOptions) -> Lowered:
+    trace, steps, stamp = transformed.captured.traces[name], transformed.steps[name], options.settings.stamp
+    applied: list[Lowering] = []
+    if options.self_contained:
+        main, specs, rules = _with_constants(steps, list(trace.outputs))
+    else:
+        main, specs, rules = with_variables(steps, transformed.variables)
+    rules += lowerings.rules(stamp, applied.append)
+    try:
+        exported = exports.export(main, specs, stamp.platforms, rules)
+    except Exception as error:
+        limitation = isinstance(error, NotImplementedError | jaxprs.InconclusiveDimensionOperation)
+        if isinstance(error, JaxshipError) or (user_code.is_our_bug(error) and not limitation):
+            raise
+        raise failures.explain(name, error, trace.inputs.request) from error
+    return Lowered(exported, tuple(dict.fromkeys(applied)))
+
+
+_Main: TypeAlias = tuple[Callable[..., object], Sequence[object], Rules]
+"""A function to lower, its arguments, and the lowerings that it needs."""
+
+
+def with_variables(steps: Steps, variables: Mapping[Source, Variable]) -> _Main:
+    sources = steps.sources()
+
+    def main(weights: Sequence[jax.Array], *inputs: jax.Array) -> list[jax.Array]:
+        return steps.run({s: variables[s].restore(value) for s, value in zip(sources, weights)}, inputs)
+
+    weights = [jax.ShapeDtypeStruct(source.shape, variables[source].source.dtype) for source in sources]
+    if not weights and not steps.inputs:
+        weights.append(jax.ShapeDtypeStruct(SPARE_ARGUMENT.shape, SPARE_ARGUMENT.dtype))
+    return main, [weights, *steps.input_specs()], ()
+
+
+def _with_constants(steps: Steps, outputs: Sequence[str]) -> _Main:
+    if sum(source.nbytes for source in steps.sources()) > _MAX_CONSTANT_BYTES:
+        raise JaxshipError("a single file holds its weights as constants, at most 2 GB of them; write a SavedModel")
+    values = {source: source.read() for source in steps.sources()}
+
+    def main(*inputs: jax.Array) -> dict[str, jax.Array]:
+        return dict(zip(outputs, steps.run(values, inputs)))
+
+    return main, steps.input_specs(), closures.constant_rules(lambda index: values[steps.nested_weights[index]])
+
+
+def finish(candidate: Candidate, target: Target, lowered_by: Sequence[Lowering] = ()) -> Program:
+    """Rewrite the module in place for the target, and judge it."""
+    replaced = replace_jaxlib_kernels(candidate.module, candidate.stamp, kernels.find)
+    applied = passes.rewrite(candidate.module, target, candidate.stamp)
+    judgement = judge(dataclasses.replace(candidate, rewritten=True), target)
+    names = [*(each.name for each in lowered_by), *replaced, *(each.name for each in applied)]
+    notices = [*(each.notice for each in lowered_by), *(each.notice for each in applied)]
+    return Program(judgement.bytecode, tuple(dict.fromkeys(names)), tuple(filter(None, notices)), judgement.problems)

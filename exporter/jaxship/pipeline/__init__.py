@@ -1,0 +1,1 @@
+"""The stages that every driver shares, joined in order."""

@@ -1,0 +1,73 @@
+"""The first half of the way: capture, transform, lower, rewrite and judge."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxship import transforms
+from jaxship.assemble.compiled import Compiled, Entry
+from jaxship.capture.trace import capture
+from jaxship.core import Array, Notify, RequestSpec, UsageError, dtypes, suggest
+from jaxship.core.model import Model, Signature, all_signatures
+from jaxship.core.options import CompileOptions
+from jaxship.core.problems import Problem, Refusal
+from jaxship.jax_compat import exports, self_check
+from jaxship.lower import program
+from jaxship.transforms import Transformed
+from jaxship_versions import Settings, Target, settings
+
+
+def resolve_settings(**given: Any) -> Settings:
+    """The settings for lowering in this process, where JAX's own version flags count."""
+    return settings.resolve(**given, jax_flags=exports.version_flags())
+
+
+def compile_model(model: Model, options: CompileOptions, notify: Notify) -> Compiled:
+    """Raises `Refusal` with the problems of all signatures."""
+    self_check.run(notify)
+    signatures, target = all_signatures(model), options.settings.target
+    captured = capture(signatures, model.params, notify, half_io=options.half_io)
+    transformed = transforms.transform(captured, options)
+    entries = {name: _entry(name, signature, transformed, options) for name, signature in signatures.items()}
+    if problems := [problem for entry in entries.values() for problem in _problems(entry, target)]:
+        raise Refusal(target.name, problems)
+    for notice in (notice for entry in entries.values() for notice in entry.program.notices):
+        notify(notice)
+    passes = dict.fromkeys([*transformed.rewrites, *(name for e in entries.values() for name in e.program.rewrites)])
+    return Compiled(options.settings, entries, transformed.variables, captured.originals, tuple(passes), model.aliases)
+
+
+def _problems(entry: Entry, target: Target) -> list[Problem]:
+    found = [problem for stage in entry.stages for problem in stage.problems(target)]
+    return [dataclasses.replace(problem, signature=entry.trace.name) for problem in (*entry.program.problems, *found)]
+
+
+def _entry(name: str, signature: Signature, transformed: Transformed, options: CompileOptions) -> Entry:
+    traced, (lowered, built) = transformed.captured.traces[name], program.build(transformed, name, options)
+    for processor in (signature.preprocess, signature.postprocess):
+        if processor is not None and not hasattr(processor, "_before"):
+            raise UsageError("wrap pre- and post-processing functions in jaxship.tf.Processor")
+    pre = signature.preprocess and signature.preprocess._before(traced.inputs.request)
+    post = signature.postprocess and signature.postprocess._after(traced.outputs)
+    request = pre.request if pre else traced.inputs.request
+    defaults = {key: _default(key, value, request) for key, value in signature.defaults.items()}
+    return Entry(traced, transformed.steps[name], lowered, built, defaults, pre, post)
+
+
+def _default(name: str, value: object, request: RequestSpec) -> Array:
+    if name not in request.inputs:
+        raise UsageError(f"there is a default for {name!r}, but no such input{suggest(str(name), request.inputs)}")
+    spec = request.inputs[name]
+    if spec.variables:
+        raise UsageError(
+            f"input {name!r} ({spec}) cannot have a default, because its shape follows the request",
+            fix="add a signature that leaves the input out and builds it in the function",
+        )
+    array = dtypes.to_array(value, spec.dtype, name)
+    try:
+        return np.array(np.broadcast_to(array, spec.shape({})))
+    except ValueError:
+        raise UsageError(
+            f"the default for input {name!r} has shape {list(array.shape)}, which does not fit {spec}"
+        ) from None

@@ -1,0 +1,143 @@
+"""The second half of the way: stage, write the manifest, verify and publish."""
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from jaxship.core import JaxshipError, PathLike, Source, UsageError, progress
+from jaxship.core.notices import Notices, Notify
+from jaxship.formats import Probe, SavedModel, layout
+from jaxship.formats.manifest import Manifest
+from jaxship.formats.storage.destination import Destination
+from jaxship.formats.storage.folder import Chunks, Folder
+from jaxship.formats.storage.local import LocalFolder
+from jaxship.formats.storage.remote import ObjectStore
+from jaxship.formats.storage.staging import locked, reporting_errors, reveal, staging
+from jaxship.runtime.process import Runtime
+from jaxship.serving import compatibility, replay
+from jaxship.serving.report import Verification, VerificationError
+from jaxship_versions import Stamp, Target
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    """A published model. It can be passed wherever a path can."""
+
+    path: Path | str
+    """The version folder; text for an object store's URL."""
+    model_version: int | None
+    """None for the single-file formats."""
+    target: str
+    stamp: Stamp
+    passes: tuple[str, ...]
+    """Each rewrite that was applied."""
+    notices: tuple[str, ...]
+    verification: Verification | None = None
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def to_json(self) -> dict[str, Any]:
+        where = {"path": os.fspath(self.path), "model_version": self.model_version, "target": self.target}
+        what = {"stamp": self.stamp.to_json(), "passes": list(self.passes), "notices": list(self.notices)}
+        return {**where, **what, "verification": self.verification and self.verification.to_json()}
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A model version that is ready to be written."""
+
+    target: Target
+    stamp: Stamp
+    passes: tuple[str, ...]
+    """The rewrites applied on this way through. The manifest may list earlier ones too."""
+    manifest: Manifest
+    """Without its files, and without this way's notices."""
+    files: Mapping[str, Chunks]
+    """Streamed in this order."""
+    weight_bytes: int
+    probes: Sequence[Probe] = ()
+    reference: str = "JAX"
+    """Whose answers the probes hold."""
+    weights_error: float | None = None
+    sources: Sequence[Source] = ()
+    """What must not have changed by the time that it is published."""
+
+
+@dataclass(frozen=True)
+class Release:
+    """Where a version goes, and what it must pass first. Making one checks it, before any slow work."""
+
+    destination: Destination
+    model_version: int | None = None
+    runtime: Runtime | None = None
+    """What to verify in, if at all."""
+    tolerance: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.tolerance is not None and not 0 <= self.tolerance < 1:
+            raise UsageError(f"a tolerance is a relative error from 0 to 1, not {self.tolerance!r}")
+        self.destination.require_free(self.model_version)
+        if self.runtime:
+            self.runtime.libraries()
+
+
+def destination(base: PathLike) -> Destination:
+    if isinstance(base, str) and re.match(r"[A-Za-z][\w+.-]+://", base) and not base.lower().startswith("file://"):
+        return ObjectStore(base)
+    if not str(base).strip():
+        raise UsageError("the output folder's name is empty")
+    return LocalFolder(Path(re.sub(r"(?i)^file://", "", base) if isinstance(base, str) else base).expanduser())
+
+
+def publish(artifact: Artifact, release: Release, notices: Notices) -> ExportResult:
+    with release.destination.staging() as staged:
+        _write(artifact, Folder(staged), notices)
+        verification = _verify(artifact, SavedModel(staged), release.runtime) if release.runtime else None
+        _warn_of_broken_clients(release.destination, artifact.manifest, notices)
+        for source in artifact.sources:
+            source.check_unchanged()
+        number, path = release.destination.publish(staged, release.model_version)
+    return ExportResult(path, number, artifact.target.name, artifact.stamp, artifact.passes, notices.all, verification)
+
+
+def publish_file(content: bytes, path: Path) -> None:
+    with reporting_errors(path), staging(path.parent) as staged:
+        Folder(staged).write(path.name, [content])
+        with locked(path.parent):
+            reveal(staged / path.name, path)
+
+
+def _write(artifact: Artifact, folder: Folder, notices: Notices) -> None:
+    with progress.transfer("writing weights", artifact.weight_bytes) as advance:
+        for name, chunks in artifact.files.items():
+            folder.write(name, chunks, advance)
+    noted, files = (*artifact.manifest.notices, *notices.all), dict(sorted(folder.files.items()))
+    folder.write(layout.MANIFEST, [msgspec.structs.replace(artifact.manifest, notices=noted, files=files).encode()])
+
+
+def _verify(artifact: Artifact, staged: SavedModel, runtime: Runtime) -> Verification:
+    # A warmup request that fails would fail the model's load on the server.
+    probes = [*artifact.probes, *staged.first_warmups().values()]
+    verification = Verification(
+        tuple(replay.replay(staged, probes, runtime, artifact.reference)), artifact.weights_error
+    )
+    if not verification.ok:
+        raise VerificationError(verification)
+    return verification
+
+
+def _warn_of_broken_clients(destination: Destination, new: Manifest, notify: Notify) -> None:
+    with destination.newest() as previous, contextlib.suppress(JaxshipError):  # A broken version has no clients.
+        current = new.signatures | {
+            alias: new.signatures[name] for alias, name in new.aliases.items() if name in new.signatures
+        }
+        for change in compatibility.signature_changes(SavedModel(previous).signatures, current) if previous else ():
+            if change.breaking:
+                notify(f"this would break clients of the previous version: signature {change.description}")

@@ -1,0 +1,39 @@
+"""What the isolated child answers to each of `stored_tasks`."""
+
+from msgspec import Struct
+
+from jaxship.core.problems import Problem, Verdict
+from jaxship.formats.inspection import ModuleInfo
+from jaxship.formats.manifest import SignatureInfo
+from jaxship_versions import Stamp
+
+
+class Described(Struct, frozen=True):
+    modules: list[ModuleInfo]
+    signature: SignatureInfo | None
+    """Of a jax.export file."""
+
+
+class Judged(Struct, frozen=True):
+    verdict: Verdict
+    trusted_custom_calls: list[str]
+
+
+class Rewritten(Struct, frozen=True):
+    """For each stored module, in order, its new stamp and bytecode."""
+
+    stamps: list[Stamp]
+    modules: list[bytes]
+    passes: tuple[str, ...]
+    notices: list[str]
+    problems: list[Problem]
+
+
+class Failure(Struct, frozen=True):
+    """A `JaxshipError` on its way to the parent."""
+
+    usage: bool
+    message: str
+    detail: str = ""
+    location: str | None = None
+    fix: str | None = None

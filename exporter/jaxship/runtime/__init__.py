@@ -1,0 +1,1 @@
+"""Child processes, and a real TensorFlow in one."""

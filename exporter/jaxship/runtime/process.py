@@ -1,0 +1,193 @@
+"""A real TensorFlow in another process."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import os
+import re
+import signal
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import msgspec
+import numpy as np
+
+from jaxship.core import Array, JaxshipError, PathLike, UsageError, dtypes
+from jaxship.formats import SavedModel
+from jaxship.formats.wire_pb2 import SignatureDef
+from jaxship.runtime import install, worker
+from jaxship.runtime.child import Child, Died
+from jaxship_versions import find_target, settings, version_tuple
+
+DEFAULT_TIMEOUT = 600.0
+_MESSAGE_LENGTH = 600
+_INTERNAL = 13
+
+
+class RuntimeFailure(JaxshipError):
+    """TensorFlow refused, crashed or hung. `details` is its whole message, and `code` its status code."""
+
+    def __init__(self, details: str, code: int = _INTERNAL) -> None:
+        super().__init__(_summary(details))
+        self.details, self.code = details, code
+
+
+def _summary(details: str) -> str:
+    """The line that says why, out of what can be pages of MLIR diagnostics."""
+    lines = [line.strip() for line in details.splitlines() if line.strip() and "root error(s) found" not in line]
+    return re.sub(r"^\(\d+\) ", "", lines[0])[:_MESSAGE_LENGTH] if lines else "TensorFlow gave no reason"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Which TensorFlow to run in, on which device, and how long to wait for it."""
+
+    release: str | None = None
+    """None is that of the target which the model at hand was made for."""
+    installed: PathLike | None = None
+    """An installed TensorFlow, in place of the release's own wheel."""
+    timeout: float = DEFAULT_TIMEOUT
+    device: Literal["cpu"] = "cpu"
+
+    @classmethod
+    def of(cls, target: str | None, installed: PathLike | None = None, timeout: float = DEFAULT_TIMEOUT) -> Self:
+        return cls(None if target is None else find_target(target).release, installed, timeout)
+
+    def for_model(self, model: SavedModel) -> Runtime:
+        """With a release: this one, or the one that the model was made for, or the project's."""
+        if self.release:
+            return self
+        target = find_target(model.manifest.target) if model.manifest else settings.resolve().target
+        return dataclasses.replace(self, release=target.release)
+
+    @property
+    def target(self) -> str:
+        return "tf-{}.{}".format(*version_tuple(str(self.release)))
+
+    def libraries(self) -> list[Path]:
+        return install.libraries(str(self.release), self.installed)
+
+    def start(self, *, any_platform: bool = False) -> TensorFlow:
+        """`any_platform` turns on TensorFlow's load-time opt-out from the platform check."""
+        # Inherited flags could switch off the very checks that we are here to exercise.
+        environment = {k: v for k, v in os.environ.items() if k not in ("TF_XLA_FLAGS", "XLA_FLAGS")}
+        environment |= {"TF_CPP_MIN_LOG_LEVEL": "2", "CUDA_VISIBLE_DEVICES": ""}
+        if any_platform:
+            environment["TF_XLA_FLAGS"] = "--tf_xla_call_module_disabled_checks=platform"
+        return TensorFlow(self, environment)
+
+
+class _Tensor(msgspec.Struct, frozen=True):
+    dtype: int
+    shape: list[int]
+    lengths: list[int] = []
+    """Of each element, for strings."""
+
+
+class _Ran(msgspec.Struct, frozen=True):
+    """The worker's reply to `run`. Each output's bytes follow it."""
+
+    outputs: list[_Tensor]
+    seconds: list[float]
+
+
+class TensorFlow(contextlib.AbstractContextManager["TensorFlow"]):
+    """A runtime's process. It starts at once, and again after a crash, without its models."""
+
+    def __init__(self, runtime: Runtime, environment: Mapping[str, str]) -> None:
+        self.runtime, self._libraries, self._lock = runtime, runtime.libraries(), threading.RLock()
+        self._spawn = functools.partial(Child, ["-I", "-S", worker.__file__, *map(str, self._libraries)], environment)
+        self.child = self._spawn()
+
+    def __exit__(self, *_: object) -> None:
+        self.child.close()
+
+    @functools.cached_property
+    def version(self) -> str:
+        """What the libraries report, which must be the release that was asked for, up to its patch number."""
+        version: str = self._exchange({"do": "version"})[0]["version"]
+        if Runtime(version).target != self.runtime.target:
+            raise UsageError(f"the TensorFlow in {self._libraries[0].parent} is {version}, not {self.runtime.target}")
+        return version
+
+    def load(self, folder: Path) -> Session:
+        reply, _ = self.request({"do": "load", "path": str(folder.absolute())})
+        return Session(self, reply["model"], reply["seconds"])
+
+    def request(self, message: worker.Message, blobs: Sequence[bytes] = ()) -> worker.Reply:
+        with self._lock:
+            if not self.child.alive:
+                self.child.close()
+                self.child = self._spawn()
+            _ = self.version
+            return self._exchange(message, blobs)
+
+    def _exchange(self, message: worker.Message, blobs: Sequence[bytes] = ()) -> worker.Reply:
+        name, timeout = f"TensorFlow {self.runtime.release}", self.runtime.timeout
+        try:
+            reply, results = self.child.exchange(message, blobs, timeout)
+        except Died as died:
+            if died.hung:
+                raise RuntimeFailure(f"{name} hung: no answer in {timeout:g} s") from None
+            fatal = re.findall(r"(?m)^.*(?:Check failed|LLVM ERROR|Error: |\bF\d{4} | F ).*", died.log)
+            how = signal.strsignal(-died.status) if died.status < 0 else f"exit status {died.status}"
+            raise RuntimeFailure(": ".join([f"{name} crashed ({how})", *fatal[-1:]])) from None
+        if "error" in reply:
+            raise RuntimeFailure(reply["error"], reply["code"])
+        return reply, results
+
+
+class Session(contextlib.AbstractContextManager["Session"]):
+    """A loaded model."""
+
+    def __init__(self, tensorflow: TensorFlow, handle: int, load_seconds: float) -> None:
+        self._tensorflow, self._child, self._handle = tensorflow, tensorflow.child, handle
+        self.load_seconds = load_seconds
+
+    def __exit__(self, *_: object) -> None:
+        if self.alive:
+            self._tensorflow.request({"do": "unload", "model": self._handle})
+            self._handle = 0
+
+    @property
+    def alive(self) -> bool:
+        return bool(self._handle) and self._child.alive
+
+    def call(self, signature: SignatureDef, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        return self.time(signature, inputs, 1)[0]
+
+    def time(
+        self, signature: SignatureDef, inputs: Mapping[str, Array], repeat: int
+    ) -> tuple[dict[str, Array], list[float]]:
+        """Run a SignatureDef `repeat` times. Returns the last answer, and the seconds that each run took."""
+        if not self.alive:
+            raise RuntimeFailure("the model was lost when TensorFlow crashed")
+        feeds, blobs = [], []
+        for name, array in inputs.items():
+            feed = {"tensor": signature.inputs[name].name, "dtype": dtypes.to_enum(array.dtype), "shape": array.shape}
+            if array.dtype == dtypes.STRING:
+                feed["lengths"] = [len(item) for item in array.flat]
+            feeds.append(feed)
+            blobs.append(b"".join(array.flat) if array.dtype == dtypes.STRING else array.tobytes())
+        names = sorted(signature.outputs)
+        fetches = [signature.outputs[name].name for name in names]
+        message = {"do": "run", "model": self._handle, "feeds": feeds, "fetches": fetches, "repeat": repeat}
+        reply, results = self._tensorflow.request(message, blobs)
+        ran = msgspec.convert(reply, _Ran)
+        return dict(zip(names, map(_to_array, ran.outputs, results))), ran.seconds
+
+
+def _to_array(tensor: _Tensor, blob: bytes) -> Array:
+    dtype = dtypes.from_enum(tensor.dtype)
+    if dtype is None:
+        raise RuntimeFailure(f"the model returns TensorFlow dtype {tensor.dtype}, which NumPy cannot hold")
+    if dtype != dtypes.STRING:
+        return np.frombuffer(bytearray(blob), dtype).reshape(tensor.shape)
+    bounds = itertools.pairwise(itertools.accumulate(tensor.lengths, initial=0))
+    return np.array([blob[start:end] for start, end in bounds], dtype).reshape(tensor.shape)

@@ -1,1 +1,0 @@
-"""The SavedModel format, written and read without TensorFlow."""

@@ -1,0 +1,131 @@
+"""Replaying probes on a stored model."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+
+from jaxship.core import Array, JaxshipError, dtypes, notices, samples
+from jaxship.core.compare import compare
+from jaxship.formats import Probe, SavedModel
+from jaxship.runtime import branches
+from jaxship.runtime.process import Runtime, RuntimeFailure, Session, TensorFlow
+from jaxship.serving.report import Outcome
+
+NOT_COMPARED = "only ran: the model has no recorded probes to compare with"
+_MAX_INVENTED_BYTES = 2**31
+
+
+def start(model: SavedModel, runtime: Runtime) -> TensorFlow:
+    """A process in which the model runs on the CPU, whatever its platforms."""
+    elsewhere = "cpu" not in branches.platforms(model)
+    if elsewhere:
+        notices.log(f"the model is not for the CPU, so this runs its {branches.label(branches.platforms(model)[0])}")
+    return runtime.for_model(model).start(any_platform=elsewhere)
+
+
+def unanswered_probes(model: SavedModel) -> list[Probe]:
+    """Requests for a model with no recorded probes: seeded inputs, or its first warmup request.
+
+    A warmup request is preferred only where made-up values may not do: for text, and in another exporter's model.
+    """
+    warmup = model.first_warmups()
+    aliases = model.manifest.aliases if model.manifest else {}
+    probes = []
+    for name, info in model.signatures.items():
+        request = info.request
+        if name in warmup and (
+            not info.tolerance or any(spec.dtype == dtypes.STRING for spec in request.inputs.values())
+        ):
+            probes.append(warmup[name])
+        elif name not in aliases:
+            # Equal sizes, since a graph does not say which must be equal, and sizes with many divisors.
+            for size in (4, 12) if request.variables else (1,):
+                sizes = next(request.sizes({variable: [size] for variable in request.variables}), None)
+                if sizes is None or sum(spec.nbytes(sizes) for spec in request.inputs.values()) > _MAX_INVENTED_BYTES:
+                    raise JaxshipError(f"cannot make up inputs for signature {name!r}; give some to jaxship run")
+                probes.append(Probe(name, samples.seeded(request, sizes, gentle=True)))
+    if not probes:
+        raise JaxshipError(f"{model.folder} has no signature to call")
+    return probes
+
+
+def answered(model: SavedModel, probes: Sequence[Probe], runtime: Runtime) -> list[Probe]:
+    """The same requests, with the model's own answers."""
+    with start(model, runtime) as process:
+        session = process.load(model.folder)
+        return [
+            dataclasses.replace(p, outputs=session.call(model.meta.signature_def[p.signature], p.inputs))
+            for p in probes
+        ]
+
+
+def replay(model: SavedModel, probes: Sequence[Probe], runtime: Runtime, reference: str = "JAX") -> list[Outcome]:
+    """Run the probes on each platform's branch of the model."""
+    platforms, runtime, outcomes = branches.platforms(model), runtime.for_model(model), []
+    trusted = {name for stamp in model.stamps() for name in stamp.trusted_custom_calls}
+    with contextlib.ExitStack() as stack:
+        kinds = {platform != "cpu" for platform in platforms}
+        processes = {elsewhere: stack.enter_context(runtime.start(any_platform=elsewhere)) for elsewhere in kinds}
+        for platform in platforms:
+            for outcome in _replay_branch(model, probes, processes[platform != "cpu"], platform, reference):
+                if platform != "cpu" and outcome.status == "failed" and any(n in outcome.message for n in trusted):
+                    message = f"its custom call needs a real {platform} device"
+                    outcome = dataclasses.replace(outcome, status="skipped", message=message)
+                outcomes.append(outcome)
+    return outcomes
+
+
+def _replay_branch(
+    model: SavedModel, probes: Sequence[Probe], process: TensorFlow, platform: str, reference: str
+) -> list[Outcome]:
+    sessions: list[Session] = []
+
+    def call(probe: Probe) -> Mapping[str, Array]:
+        if not sessions or not sessions[-1].alive:
+            sessions.append(stack.enter_context(process.load(folder)))
+        return sessions[-1].call(model.meta.signature_def[probe.signature], probe.inputs)
+
+    try:
+        version = process.version
+    except RuntimeFailure:
+        version = "unknown"
+    blank = Outcome(process.runtime.target, version, "", branches.label(platform), "ran")
+    with branches.view(model, platform) as folder, contextlib.ExitStack() as stack:
+        return judge_answers(model, probes, call, blank, reference)
+
+
+def judge_answers(
+    model: SavedModel,
+    probes: Sequence[Probe],
+    call: Callable[[Probe], Mapping[str, Array]],
+    blank: Outcome,
+    reference: str = "JAX",
+) -> list[Outcome]:
+    """One outcome per signature, which is `blank` filled in."""
+    outcomes = []
+    for name in dict.fromkeys(probe.signature for probe in probes):
+        own = [probe for probe in probes if probe.signature == name]
+        errors, failure = [], None
+        for probe in own:
+            try:
+                answer = call(probe)
+            except RuntimeFailure as error:
+                failure = str(error)
+            else:
+                if probe.outputs:
+                    comparison = compare(answer, probe.outputs, model.signatures[name].tolerance, reference)
+                    errors.append(comparison.error)
+                    failure = comparison.mismatch
+            if failure:
+                break
+        outcomes.append(
+            dataclasses.replace(
+                blank,
+                signature=name,
+                status="failed" if failure else "passed" if errors else "ran",
+                probes=len(errors) or len(own),
+                max_error=max(errors, default=None),
+                message=failure or ("" if errors else NOT_COMPARED),
+            )
+        )
+    return outcomes

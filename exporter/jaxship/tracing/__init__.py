@@ -1,1 +1,0 @@
-"""From a user's function to a flat list of steps over named inputs and weights."""

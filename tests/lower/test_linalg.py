@@ -1,0 +1,134 @@
+"""Hard matrices, judged by residual, in the oldest release."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+from jax import lax
+
+from helpers import OLDEST, assert_close, call, export, randn, through
+
+DTYPES = [np.float32, np.complex64, np.float64]
+
+
+def adjoint(a):
+    return np.conj(a.swapaxes(-1, -2))
+
+
+def hard(rows, columns, dtype):
+    """Ordinary, ill-conditioned, rank one, zero, repeated singular values, huge and tiny."""
+    plain, rank = randn(rows, columns, dtype=dtype), min(rows, columns)
+    u, _, vh = np.linalg.svd(plain, full_matrices=False)
+    graded = (u * np.geomspace(1, np.finfo(dtype).eps, rank)) @ vh
+    return np.stack([plain, graded, plain[:, :1] @ plain[:1], 0 * plain, u @ vh, plain * 1e30, plain * 1e-25]).astype(
+        dtype
+    )
+
+
+def run(fn, *arrays):
+    return through(fn, *arrays, target=OLDEST, batch=True, x64=arrays[0].dtype == np.float64)
+
+
+def run_wide(fn, *arrays):
+    """For residuals, which must not round or overflow themselves."""
+    return [x.astype(np.complex128) if x.dtype.kind in "fc" else x for x in run(fn, *arrays)]
+
+
+def assert_small(residual, scale, dtype):
+    sizes = [np.abs(x).max((-2, -1)).astype(float) for x in (residual, scale)]
+    assert (sizes[0] <= 100 * float(np.finfo(dtype).eps) * sizes[1]).all(), sizes[0] / sizes[1] / np.finfo(dtype).eps
+
+
+def assert_orthonormal(q, dtype):
+    assert_small(adjoint(q) @ q - np.eye(q.shape[-1]), np.ones((1, 1)), dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("shape", "full"), [((9, 9), False), ((12, 5), True), ((3, 8), False), ((1, 1), True)])
+def test_svd(shape, full, dtype):
+    a, rank = hard(*shape, dtype), min(shape)
+    u, s, vh = run_wide(lambda a: tuple(jnp.linalg.svd(a, full_matrices=full)), a)
+    assert_small((u[..., :rank] * s[:, None]) @ vh[:, :rank] - a, a, dtype)
+    assert_small((s - np.linalg.svd(a.astype(complex), compute_uv=False))[:, None], s[:, None], dtype)
+    assert_orthonormal(u, dtype)
+    assert_orthonormal(adjoint(vh), dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("lower", [True, False])
+def test_eigh_reads_one_triangle(lower, dtype):
+    a = hard(11, 11, dtype)
+    a = np.concatenate([a + adjoint(a), np.eye(11, dtype=dtype)[None]])
+    stored = np.where(np.tri(11, dtype=bool) if lower else np.tri(11, dtype=bool).T, a, np.nan)
+    v, w = run_wide(lambda a: lax.linalg.eigh(a, lower=lower, symmetrize_input=False), stored)
+    assert_small(a @ v - v * w[:, None], a, dtype)
+    assert_orthonormal(v, dtype)
+    assert (np.diff(w.real) >= 0).all()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("shape", "pivoting"), [((9, 5), False), ((4, 7), False), ((7, 7), True)])
+def test_qr(shape, pivoting, dtype):
+    a = hard(*shape, dtype)
+    q, r, *order = run_wide(lambda a: lax.linalg.qr(a, pivoting=pivoting), a)
+    assert_small(q @ r - (np.take_along_axis(a, order[0][:, None], 2) if pivoting else a), a, dtype)
+    assert_orthonormal(q, dtype)
+    assert_close(
+        r[0].astype(dtype) if dtype == np.complex64 else r[0].real.astype(dtype),
+        scipy.linalg.qr(a[0], pivoting=pivoting)[1],
+        1e-4,
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((8, 8), np.float32), ((9, 4), np.complex64), ((3, 6), np.float64), ((150, 140), np.float64)]
+)
+def test_lu(shape, dtype):
+    a, rank = hard(*shape, dtype)[:5], min(shape)
+    lu, pivots, order = run_wide(lax.linalg.lu, a)
+    product = (np.tril(lu, -1) + np.eye(*shape))[..., :rank] @ np.triu(lu)[:, :rank]
+    assert_small(product - np.take_along_axis(a, order[..., None], 1), a, dtype)
+    np.testing.assert_array_equal(pivots[0], lax.linalg.lu(a[0].astype(np.complex64))[1])
+
+
+def test_an_ill_conditioned_triangular_solve_is_backward_stable():
+    a = np.linalg.cholesky(scipy.linalg.hilbert(100) + 1e-9 * np.eye(100)).astype(np.float32)[None]
+    b = a @ randn(1, 100, 2)
+    (x,) = run_wide(lambda a, b: lax.linalg.triangular_solve(a, b, left_side=True, lower=True), a, b)
+    assert_small(a @ x - b, np.abs(a) @ np.abs(x), np.float32)
+
+
+def test_failures_are_nan_for_their_own_matrix_alone():
+    def fn(a):
+        return (
+            jnp.linalg.cholesky(a),
+            jnp.linalg.svdvals(a),
+            jnp.linalg.eigvalsh(a),
+            jnp.linalg.det(a),
+            jnp.isfinite(jnp.linalg.inv(a)).all((1, 2)),
+        )
+
+    a = np.float32([np.eye(4) + 1, -np.eye(4), np.ones((4, 4)), np.full((4, 4), np.nan)])
+    assert_close(run(fn, a), jax.jit(fn)(a))
+
+
+def test_tridiagonal_solve_pivots():
+    below, middle, above, b = (
+        np.float32([[0, 1, 2, 3]]),
+        np.float32([[0, 0, 1e-9, 1]]),
+        np.float32([[1, 2, 3, 0]]),
+        randn(1, 4, 2),
+    )
+    matrix = np.diag(middle[0]) + np.diag(below[0, 1:], -1) + np.diag(above[0, :-1], 1)
+    assert_close(run(lax.linalg.tridiagonal_solve, below, middle, above, b), np.linalg.solve(matrix, b))
+
+
+def test_one_export_takes_matrices_of_any_shape():
+    def fn(a):
+        u, s, vh = lax.linalg.svd(a, full_matrices=False)
+        return s, (u * s) @ vh, lax.linalg.lu(a)[0]
+
+    result = export(fn, {"a": "f32[m,n]"}, target=OLDEST)
+    for shape in ((5, 3), (2, 6), (1, 1)):
+        assert_close(call(result, a=randn(*shape)), fn(randn(*shape)), 1e-4)

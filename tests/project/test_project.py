@@ -1,0 +1,147 @@
+"""The public surface, the docs, and installation."""
+
+import inspect
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+from uv import find_uv_bin
+
+import jaxship
+from helpers import ROOT, cli, quick
+from jaxship import transforms
+from jaxship.hlo import passes
+from jaxship.lower import lowerings
+from jaxship_cli.main import COMMANDS, main
+from tools import docs
+
+# Released names. Add to these lists; never remove or reorder.
+PYTHON = {
+    "Model": "fn params inputs constraints defaults signatures aliases preprocess postprocess",
+    "Signature": "fn inputs constraints defaults preprocess postprocess",
+    "ExportResult": "path model_version target stamp passes notices verification",
+    "export": """model base target serialization_version platforms disabled_checks buckets pad_values model_version
+        examples verify tensorflow tolerance x64 half_io weights_dtype fold format""",
+    "retarget": (
+        "path base target serialization_version platforms disabled_checks model_version verify tensorflow tolerance"
+    ),
+    "load_params": "path",
+    "verify": "path targets tensorflow url timeout",
+    "run": "path inputs signature target tensorflow timeout",
+    "inspect": "path sizes stablehlo hashes",
+    "check": "path target platforms",
+    "diff": "old new run tensorflow",
+    "deploy": "bases folder target gpu keep labels image min_replicas max_replicas",
+}
+ERRORS = {"JaxshipError", "UsageError", "Refusal", "VerificationError"}
+SETTINGS = "target serialization-version platform disable-check"
+FLAGS = {
+    "export": f"""output params input constraint {SETTINGS} bucket pad-value default alias model-version example verify
+        tensorflow tolerance x64 half-io weights-dtype fold format json""",
+    "verify": "target tensorflow url timeout json",
+    "run": "input signature target tensorflow timeout output json",
+    "targets": "json",
+    "config": f"{SETTINGS} json",
+    "inspect": "size cost stablehlo hashes all json",
+    "check": "target platform json",
+    "retarget": f"output {SETTINGS} model-version verify tensorflow tolerance json",
+    "deploy": "output target gpu keep label image min-replicas max-replicas json",
+    "serve": "host port target gpu trial max-request-mb tensorflow",
+    "bench": "size signature seconds target tensorflow json",
+    "diff": "run tensorflow json",
+    "versions": "hashes json",
+    "rollback": "to json",
+    "prune": "keep spare yes json",
+}
+PAGES = [ROOT / "README.md", *sorted(docs.DOCS.glob("*.md"))]
+
+
+@quick
+def test_the_python_surface():
+    assert set(jaxship.__all__) == {*PYTHON, *ERRORS}
+    assert all(issubclass(getattr(jaxship, name), jaxship.JaxshipError) for name in ERRORS)
+    assert {name: list(inspect.signature(getattr(jaxship, name)).parameters) for name in PYTHON} == {
+        k: v.split() for k, v in PYTHON.items()
+    }
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+@quick
+def test_the_command_line_surface(name):
+    command = main.get_command(click.Context(main), name)
+    assert [option.opts[-1][2:] for option in command.params if isinstance(option, click.Option)] == FLAGS[name].split()
+    assert "Usage: jaxship" in cli(name, "--help").stdout
+
+
+def test_shell_completion():
+    words = {"_JAXSHIP_COMPLETE": "bash_complete", "COMP_WORDS": "jaxship export --target tf-2.2", "COMP_CWORD": "3"}
+    done = subprocess.run([sys.executable, "-m", "jaxship_cli"], env=os.environ | words, capture_output=True, text=True)
+    assert done.stdout.split()[:2] == ["plain,tf-2.20", "plain,tf-2.21"]
+
+
+@pytest.mark.parametrize("section", docs.sections(), ids=lambda section: section[1])
+@quick
+def test_generated_tables_are_current(section):
+    assert docs.filled(*section) == (docs.DOCS / section[0]).read_text(), "run python -m tools.docs"
+
+
+@quick
+def test_every_rewrite_is_documented():
+    names = {
+        transforms.FOLD,
+        *(each.name for each in lowerings.LOWERINGS if each.name),
+        *(step.name for step in passes.PASSES),
+    }
+    assert [name for name in names if f"`{name}`" not in (docs.DOCS / "rewrites.md").read_text()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@quick
+def test_links_lead_somewhere(page):
+    for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())):
+        linked = page.parent / path if path else page
+        assert linked.exists(), path
+        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_exports_when_installed_outside_the_checkout(source):
+    def run(*command, **options):
+        return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True, **options).stdout
+
+    for name in ("versions", "exporter", "cli"):
+        shutil.copytree(ROOT / name, f"copy/{name}", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, "copy")
+    if source == "wheel":
+        run(find_uv_bin(), "build", "--wheel", "--python", sys.executable, "-o", ".", "copy")
+    else:
+        run(
+            "sh",
+            "-c",
+            "git init . && git add . && git -c user.name=test -c user.email=test@example.com commit -m copy",
+            cwd="copy",
+        )
+    requirement = next(Path().glob("*.whl")) if source == "wheel" else f"git+{Path('copy').absolute().as_uri()}"
+    run(find_uv_bin(), "venv", "--python", sys.executable, "env")
+    run(
+        find_uv_bin(),
+        "pip",
+        "install",
+        "--python",
+        "env/bin/python",
+        "--constraint",
+        ROOT / "requirements.txt",
+        requirement,
+    )
+    shutil.rmtree("copy")
+    shutil.copy(ROOT / "examples/tiny.py", ".")
+    assert "passed" in run("env/bin/jaxship", "export", "tiny.py:model", "-o", "m", "--platform", "cpu", "--verify")
+    assert not list(Path("env").glob("lib/*/site-packages/tensorflow"))

@@ -1,0 +1,109 @@
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+
+import jaxship
+from helpers import assert_close, call, export, module_of, randn, variables
+from jaxship.lower import program
+
+PARAMS = {
+    "w": randn(6, 4),
+    "v": randn(6, 4, seed=1),
+    "g": randn(6),
+    "var": randn(6) ** 2 + 1,
+    "k": randn(5, 4, 1, 1),
+    "stack": randn(3, 4, 4),
+}
+PARAMS |= {"half": randn(6, 4).astype(ml_dtypes.bfloat16), "quantized": (randn(4, 6) * 9).astype(np.int8)}
+X = randn(3, 4)
+
+
+@pytest.mark.parametrize(
+    ("fn", "stored"),
+    [
+        (lambda p, x: x @ p["w"].T, {"w:transpose"}),
+        (lambda p, x: jnp.einsum("bi,oi->bo", x, p["w"]), {"w:transpose"}),
+        (jax.jit(lambda p, x: x @ jnp.concatenate([p["w"], p["v"]]).T), {"w+1:transpose"}),
+        (lambda p, x: x[:, :1] * (p["g"] * jax.lax.rsqrt(p["var"] + 1e-5)), {"g+1:mul"}),
+        (lambda p, x: jax.lax.conv(x[..., None, None], p["k"], (1, 1), "SAME"), {"k:transpose"}),
+        (lambda p, x: x.astype(jnp.float16) @ p["stack"].astype(jnp.float16), {"stack:convert_element_type"}),
+        (lambda p, x: x @ (p["stack"][0] + p["w"].T @ p["v"]), {"stack+2:add"}),
+        # Folding these would gain nothing, or grow the artifact.
+        (lambda p, x: x[:, :1] + p["g"].reshape(1, 6), {"g"}),
+        (lambda p, x: x @ p["half"].astype(jnp.float32).T, {"half"}),
+        (lambda p, x: x @ (p["quantized"] * p["g"]), {"quantized", "g"}),
+        (lambda p, x: x[:, :1, None] * (p["g"][:, None] * p["var"]), {"g", "var"}),
+        (lambda p, x: (x @ p["w"].T) @ p["w"], {"w"}),
+    ],
+)
+def test_what_is_folded(fn, stored):
+    folded, plain = (export(fn, {"x": "f32[b,4]"}, PARAMS, fold=fold) for fold in (True, False))
+    assert set(variables(folded)) == stored and set(variables(plain)) <= set(PARAMS)
+    assert ("fold_weights" in folded.passes) == (not stored <= set(PARAMS))
+    assert sum(x.nbytes for x in variables(folded).values()) <= sum(x.nbytes for x in variables(plain).values())
+    assert_close(
+        call(folded, x=X),
+        jax.jit(fn)(PARAMS, X).astype(np.float32),
+        2e-3 if "stack:convert_element_type" in stored else 1e-5,
+    )
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda p, x: jnp.tanh(x @ p["w"].T) @ p["w"],
+        lambda p, x: jnp.einsum("bi,oi->bo", x, p["w"]) @ p["w"],
+        lambda p, x: (
+            jax.lax.conv(x[..., None, None], p["k"].transpose(0, 1, 3, 2), (1, 1), "SAME") + (p["k"] * x[0, 0]).sum()
+        ),
+    ],
+)
+def test_a_tied_weight_is_read_where_it_lies(fn, target):
+    result = export(fn, {"x": "f32[b,4]"}, PARAMS, target=target)
+    assert len(variables(result)) == 1 and not module_of(result).ops("stablehlo.transpose")
+    assert_close(call(result, x=X), fn(PARAMS, X))
+
+
+def test_a_target_that_reads_matrices_either_way_gets_them_as_they_are():
+    result = export(lambda p, x: x @ p["w"].T, {"x": "f32[b,4]"}, PARAMS, target="max")
+    assert list(variables(result)) == ["w"] and not module_of(result).ops("stablehlo.transpose")
+    assert_close(call(result, x=X), X @ PARAMS["w"].T)
+
+
+def test_signatures_share_a_folded_weight():
+    other = jaxship.Signature(lambda p, x: jnp.tanh(x @ p["w"].T), {"x": "f32[2,4]"})
+    result = jaxship.export(
+        jaxship.Model(lambda p, x: x @ p["w"].T, PARAMS, {"x": "f32[b,4]"}, signatures={"other": other}), "m"
+    )
+    assert list(variables(result)) == ["w:transpose"] and not module_of(result).ops("stablehlo.transpose")
+
+
+@pytest.mark.parametrize("shape", [(1100, 1030), (70, 4000), (4000, 17)])
+def test_large_transposes_are_copied_whole(shape):
+    result = export(lambda p, x: x @ p["w"].T, {"x": f"f32[b,{shape[1]}]"}, {"w": randn(*shape)})
+    np.testing.assert_array_equal(variables(result)["w:transpose"], randn(*shape).T)
+
+
+def test_a_long_chain_of_weight_arithmetic():
+    def fn(p, x):
+        for _ in range(300):
+            p = jnp.tanh(p) * 0.7 + p * 0.4
+        return x * p
+
+    assert_close(call(export(fn, {"x": "f32[4]"}, randn(4)), x=X[0]), fn(randn(4), X[0]))
+
+
+def test_the_next_checkpoint_reuses_the_program_and_a_changed_function_does_not(monkeypatch):
+    lowered, lower, state = [], program.lower, {"scale": 2.0, "table": randn(4, 4)}
+    monkeypatch.setattr(program, "lower", lambda *arguments: lowered.append(1) or lower(*arguments))
+
+    def fn(p, x):
+        return jax.lax.scan(lambda c, _: (jax.nn.relu(c @ p.T) * state["scale"], None), x @ state["table"], length=2)[0]
+
+    for step, (change, count) in enumerate([({}, 1), ({"table": randn(4, 4, seed=9)}, 1), ({"scale": 3.0}, 2)]):
+        state |= change
+        result = export(fn, {"x": "f32[b,4]"}, randn(4, 4, seed=step))
+        assert len(lowered) == count
+        assert_close(call(result, x=X), fn(randn(4, 4, seed=step), X), 1e-4)
