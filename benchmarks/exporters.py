@@ -1,7 +1,7 @@
 """A peer's export, as a whole process: python -m benchmarks.exporters EXPORTER MODEL WEIGHTS OUT
 
 The peers get their best settings: weights as variables and only those that are used, no gradient, XLA compilation
-of the whole signature, and one platform.
+of the whole signature, one platform, and those of `peer_settings`.
 """
 
 import json
@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from benchmarks.models import Benchmark, benchmark
+from tools import peer_settings
 
 
 def _specs(model: Benchmark) -> dict[str, str]:
@@ -121,4 +122,5 @@ EXPORTERS = {"jax2tf": with_jax2tf, "orbax-export": with_orbax, "floor": floor}
 
 if __name__ == "__main__":
     exporter, name, *paths = sys.argv[1:]
-    EXPORTERS[exporter](benchmark(name), *paths)
+    with peer_settings.best():
+        EXPORTERS[exporter](benchmark(name), *paths)

@@ -70,7 +70,7 @@ def export(name: str, scratch: Path, rounds: int) -> dict[str, dict[str, float]]
 
 
 def runnable(name: str, exporter: str, target: str, scratch: Path) -> Path:
-    """A peer's own artifact runs only on the newest release. Elsewhere it is retargeted, which folds nothing."""
+    """Where a peer's own artifact cannot run, it is retargeted, which folds nothing."""
     own, out = scratch / f"{name}-{exporter}", scratch / f"{name}-{exporter}-{target}"
     if exporter == "jaxship":
         return Path(

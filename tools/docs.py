@@ -19,6 +19,7 @@ CAPABILITIES = {
     Capability.DYNAMIC_OPTIMIZATION_BARRIER: "`jax.checkpoint`'s barriers, under symbolic shapes",
     Capability.WIDE_PLATFORM_INDEX: "A 64-bit platform index, as JAX passes it under x64",
     Capability.NO_ARGUMENTS: "A module for several platforms that takes no argument",
+    Capability.WIDENED_RESULTS: "A bfloat16 value returned beside its float32 copy, from loops and branches too",
     Capability.SHARDY: "Shardy's sharding annotations",
     Capability.LOCATION_RANGES: "Source locations that give their end too",
 }

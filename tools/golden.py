@@ -67,6 +67,7 @@ REWRITES = {
         lambda x: (jnp.take_along_axis(x, x.argmax(1)[:, None], 1), jax.vmap(lambda r: r.at[r.argmin()].add(1))(x))
     ),
     "drop_optimization_barriers": _NEEDING[Capability.DYNAMIC_OPTIMIZATION_BARRIER],
+    "widen_by_bits": _NEEDING[Capability.WIDENED_RESULTS],
     "narrow_platform_index": _NEEDING[Capability.WIDE_PLATFORM_INDEX],
     "unmark_global_constants": Program(jnp.negative),
     "interpret_pallas": Program(

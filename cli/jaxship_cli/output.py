@@ -64,6 +64,8 @@ def print_export(result: ExportResult, as_json: bool) -> None:
         return
     if result.verification:
         print_verification(result.verification)
+    if result.padding:
+        say(f"padding: {', '.join(f'{name} {verdict}' for name, verdict in result.padding.items())}")
     if result.passes:
         say(f"rewrites: {', '.join(result.passes)}")
     say(f"wrote {result.path} for {result.target}: serialization {result.stamp}")

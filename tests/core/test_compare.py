@@ -1,8 +1,9 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
 from helpers import quick
-from jaxship.core.compare import compare
+from jaxship.core.compare import Comparison, Tolerance, compare
 
 pytestmark = quick
 
@@ -17,6 +18,15 @@ pytestmark = quick
         ([0.5, -1e30, -1e30], [0.4, -1e30, -1e30], False),
         ([2e-5], [1e-5], False),
         ([1, 1], [1], False),
+        ([0], [9e-7], False),
+        ([9.0001e-7], [9e-7], True),
+        ([0], [1e-40], True),
+        ([1e-5, 1, 1], [0, 1, 1], True),
+        ([1e-3, 1, 1], [0, 1, 1], False),
+        ([100.005, 1, 1, 1, 1], [100, 1, 1, 1, 1], True),
+        ([1.00005, 0, 0, 0, 0, 1e-5], [1, 0, 0, 0, 0, 0], True),
+        ([np.inf], [-np.inf], False),
+        ([1], [np.nan], False),
     ],
 )
 def test_comparison(actual, expected, agrees):
@@ -24,4 +34,47 @@ def test_comparison(actual, expected, agrees):
 
 
 def test_integers_must_be_exact():
-    assert compare({"y": np.int64([2**60 + 1])}, {"y": np.int64([2**60])}, 0.1).mismatch
+    assert compare({"y": np.int64([2**60 + 1])}, {"y": np.int64([2**60])}, {"y": Tolerance(0.1)}).mismatch
+
+
+def test_the_least_precise_type_decides():
+    types = [np.dtype(kind) for kind in (np.float64, np.float32, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e5m2)]
+    assert [Tolerance.of([np.dtype(int), "a key", *types[: n + 1]]).relative for n in range(5)] == [
+        1e-9,
+        1e-4,
+        1e-2,
+        5e-2,
+        0.3,
+    ]
+    assert [Tolerance.of(types[: n + 1]).absolute for n in range(3)] == [2.0**-1022, 2.0**-126, 2.0**-23]
+    assert Tolerance.of([]) == Tolerance(1e-4, 0)
+
+
+def test_each_output_is_held_to_its_own_tolerance():
+    actual, expected = (
+        {"a": np.float32([1.01]), "b": np.float32([2, 0.5])},
+        {"a": np.float32([1]), "b": np.float32([2, 0])},
+    )
+    assert compare(actual, expected, {"a": Tolerance(0.1), "b": Tolerance(0, 0.6)}) == Comparison(0.5)
+    assert "'a'" in compare(actual, expected, {"b": Tolerance(1)}).mismatch
+
+
+def test_a_mismatch_names_the_worst_of_the_wrong_elements():
+    found = compare(
+        {"y": np.float32([1e6 + 8, 2, 5, 1, 1, 1, 1, 1])}, {"y": np.float32([1e6, 1, 1, 1, 1, 1, 1, 1])}, None
+    )
+    assert found == Comparison(8, "output 'y' differs in 2 of 8 elements: at [2] it is 5.0, but JAX gives 1.0")
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "error"),
+    [
+        ({"z": np.float32([1])}, {"y": np.float32([1])}, np.inf),
+        ({"y": np.float64([1])}, {"y": np.float32([1])}, np.inf),
+        ({"y": np.complex64([1 + 1j])}, {"y": np.complex64([1])}, 1),
+        ({"y": np.array([b"a", b"c"], object)}, {"y": np.array([b"a", b"b"], object)}, np.inf),
+    ],
+)
+def test_names_types_imaginary_parts_and_strings(actual, expected, error):
+    assert compare(expected, expected, None) == Comparison(0)
+    assert compare(actual, expected, None).mismatch and compare(actual, expected, None).error == error

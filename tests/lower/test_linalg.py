@@ -7,7 +7,9 @@ import pytest
 import scipy.linalg
 from jax import lax
 
-from helpers import OLDEST, assert_close, call, export, randn, through
+from helpers import OLDEST, assert_close, call, export, randn, runtime, through
+from jaxship.formats.reader import SavedModel
+from tools.conformance import matrices, runner
 
 DTYPES = [np.float32, np.complex64, np.float64]
 
@@ -132,3 +134,44 @@ def test_one_export_takes_matrices_of_any_shape():
     result = export(fn, {"a": "f32[m,n]"}, target=OLDEST)
     for shape in ((5, 3), (2, 6), (1, 1)):
         assert_close(call(result, a=randn(*shape)), fn(randn(*shape)), 1e-4)
+
+
+@pytest.mark.parametrize("name", ["eigh_float32_40", "eigvalsh_complex64_7", "svdvals_float32_6", "svd_complex64_7"])
+def test_tied_graded_and_singular_matrices_element_by_element(name):
+    (case,) = [case for case in matrices.cases() if case.name == f"{name}_matrices"]
+    question = runner.Question(case)
+    model = SavedModel(export(case.fn, question.specs, target=OLDEST, platforms="cpu"))
+    assert question.grade(model, runtime(OLDEST)) == (runner.RIGHT, "")
+
+
+def test_a_small_eigenvalue_beside_a_large_one():
+    a = np.float32([[[1e8, 0, 0], [0, 2, 1], [0, 1, 2]]])
+    assert_close(run(jnp.linalg.eigvalsh, a), np.float32([[1, 3, 1e8]]))
+
+
+@pytest.mark.parametrize("size", [3, 70])
+def test_every_kind_of_triangular_solve(size):
+    a = randn(1, size, size, dtype=np.complex64) / size + 2 * np.eye(size, dtype=np.complex64)
+    names = ("left_side", "lower", "transpose_a", "conjugate_a", "unit_diagonal")
+    kinds = [
+        dict(zip(names, map(bool, bits)))
+        for bits in ((1, 1, 0, 0, 0), (0, 1, 1, 1, 0), (1, 0, 1, 0, 1), (0, 1, 0, 0, 1))
+    ]
+
+    def fn(a):
+        return [lax.linalg.triangular_solve(a, a.mT, **kind) for kind in kinds]
+
+    assert_close(run(fn, a), fn(a), 1e-4)
+
+
+def test_empty_matrices():
+    def fn(empty):
+        shapes = (
+            jnp.linalg.svd(empty),
+            jnp.linalg.svd(empty, full_matrices=False),
+            jnp.linalg.qr(empty, mode="complete"),
+        )
+        return *shapes, jnp.linalg.eigh(empty[:, :0]), lax.linalg.lu(empty), jnp.linalg.svdvals(empty)
+
+    empty = np.zeros((1, 3, 0), np.float32)
+    assert_close(through(fn, empty, target=OLDEST), jax.tree.leaves(fn(empty)))

@@ -21,7 +21,7 @@ PROGRAMS = (
 def test_a_seeded_sample_is_right_on_the_oldest_default_and_newest(pattern, sample):
     records = [
         record
-        for record in runner.run(selection.select(pattern, sample), list(map(find_target, SPREAD)), {})
+        for record in runner.run(selection.select(pattern, sample), list(map(find_target, SPREAD)))
         if record["results"]
     ]
     outcomes = [(record["case"], target, result) for record in records for target, result in record["results"].items()]
@@ -42,12 +42,12 @@ def test_the_run_tells_wrong_from_late_from_refused():
         runner.LATE,
     ]
     eig = dataclasses.replace(corpus.CASES["matrix_exponential"], fn=corpus.jnp.linalg.eigvals)
-    assert next(runner.run([eig], [find_target(DEFAULT)], {}))["results"][DEFAULT]["status"] == runner.REFUSED
+    assert next(runner.run([eig], [find_target(DEFAULT)]))["results"][DEFAULT]["status"] == runner.REFUSED
 
 
 def test_a_bug_of_ours_has_its_own_count_and_fails_the_run(monkeypatch):
     monkeypatch.setattr("jaxship.lower.lowerings.linalg.matrices.swap", None)
-    records = {"case": next(runner.run([corpus.CASES["solves"]], [find_target(DEFAULT)], {}))}
+    records = {"case": next(runner.run([corpus.CASES["solves"]], [find_target(DEFAULT)]))}
     result = records["case"]["results"][DEFAULT]
     assert result["status"] == runner.CRASHED and "lu.py" in result["detail"]
-    assert report.violations(records, "jaxship") and f"| {DEFAULT} | 0 | 0 | 0 | 0 | 1 |" in report.table(records, {})
+    assert report.violations(records, "jaxship") and f"| {DEFAULT} | 0 | 0 | 0 | 0 | 1 |" in report.table(records)

@@ -24,7 +24,7 @@ from tools import docs
 PYTHON = {
     "Model": "fn params inputs constraints defaults signatures aliases preprocess postprocess",
     "Signature": "fn inputs constraints defaults preprocess postprocess",
-    "ExportResult": "path model_version target stamp passes notices verification",
+    "ExportResult": "path model_version target stamp passes notices verification padding",
     "export": """model base target serialization_version platforms disabled_checks buckets pad_values model_version
         examples verify tensorflow tolerance x64 half_io weights_dtype fold format""",
     "retarget": (

@@ -42,10 +42,10 @@ def kubernetes():
 def test_names_and_paths_stay_text(name):
     model(name)
     result = cli_json("deploy", "-o", "out", f"./{name}/")
-    assert [(entry.name, entry.base_path, entry.model_platform) for entry in config()] == [
-        (name, f"/models/{name}", "tensorflow")
-    ]
-    assert files(f"out/image-models/{name}/1") == files(f"{name}/1")
+    (entry,) = config()
+    folder = entry.base_path.removeprefix("/models/")
+    assert (entry.name, entry.model_platform) == (name, "tensorflow") and (folder == name) == ("\\" not in name)
+    assert files(f"out/image-models/{folder}/1") == files(f"{name}/1") and "\\" not in folder
     deployment = kubernetes()["Deployment"]
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
     assert urllib.parse.unquote(container["readinessProbe"]["httpGet"]["path"]) == f"/v1/models/{name}/metadata"

@@ -1,8 +1,11 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
+from jax import lax
 
 import jaxship
 from helpers import assert_close, call, export, module_of, randn, variables
@@ -107,3 +110,54 @@ def test_the_next_checkpoint_reuses_the_program_and_a_changed_function_does_not(
         result = export(fn, {"x": "f32[b,4]"}, randn(4, 4, seed=step))
         assert len(lowered) == count
         assert_close(call(result, x=X), fn(randn(4, 4, seed=step), X), 1e-4)
+
+
+EDGES = np.float32([[1e-40, 0, -0.0, np.inf], [np.nan, -3.5, 0.3, 2], [0.1, 7, 1e30, -1e-3]])
+FOLDABLE = {
+    **{
+        name: getattr(lax, name)
+        for name in ("neg", "abs", "square", "sqrt", "rsqrt", "exp", "log", "log1p", "tanh", "logistic")
+    },
+    **{
+        name: functools.partial(lambda f, w: f(w, lax.rev(w, [1])), getattr(lax, name))
+        for name in ("add", "sub", "mul", "div", "max", "min")
+    },
+    "by a constant": lambda w: (w + np.float32(np.arange(12).reshape(3, 4) * 0.1)) / 0.1,
+    "other constants": lambda w: [w[:, :2] * 3, w[:, 2:] * 5],
+    "integer_pow": lambda w: w**-3,
+    "cast": lambda w: w.astype(jnp.bfloat16),
+    "reduce_sum": lambda w: w[1:].sum(0),
+    "dot_general": lambda w: w[2:] @ w[2:].T,
+    "transpose": lambda w: w.reshape(3, 2, 2).transpose(1, 2, 0),
+    "reshape": lambda w: lax.reshape(w, (2, 6), (1, 0))[::-1],
+    "squeeze": lambda w: lax.squeeze(w[None, :, :1], [2]).T,
+    "broadcast": lambda w: lax.broadcast_in_dim(w[:2, :3], (2, 2, 3), (0, 2))[:, 1],
+    "slice": lambda w: lax.slice(w, (1, 0), (3, 4), (1, 2)),
+    "rev": lambda w: lax.rev(w, [0]),
+    "split": lambda w: lax.split(w, (1, 2, 1), 1),
+    "concatenate": lambda w: jnp.concatenate([w[:, 3:], w[:, :2]], 1),
+    "stack": lambda w: jnp.stack([w[2], w[0]], 1),
+    "identities": lambda w: lax.stop_gradient(jnp.copy(w)).T,
+}
+
+
+@pytest.mark.parametrize("name", FOLDABLE)
+def test_each_rule_stores_the_very_bits_that_xla_computes(name):
+    result = export(FOLDABLE[name], {}, EDGES, half_io=True)
+    assert "params" not in variables(result)
+    for found, wanted in zip(call(result).values(), jax.tree.leaves(jax.jit(FOLDABLE[name])(EDGES)), strict=True):
+        np.testing.assert_array_equal(found.astype(np.float32), wanted.astype(np.float32), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("fn", "options"),
+    [
+        (lambda p: p["quantized"] * p["quantized"], {}),
+        (lambda p: jnp.exp(p["w"]), {"weights_dtype": "bfloat16"}),
+        (lambda p: p["stack"] @ p["stack"], {}),
+        (lambda p: jnp.dot(p["w"].T, p["v"], precision="F32_F32_F32"), {}),
+        (lambda p: jnp.sin(p["w"]), {}),
+    ],
+)
+def test_arithmetic_that_is_left_to_the_request(fn, options):
+    assert all(name.partition(":")[2] in ("", "transpose") for name in variables(export(fn, {}, PARAMS, **options)))

@@ -36,7 +36,7 @@ def test_clients_send_any_size_and_get_jaxs_answer(target):
 
 
 def test_the_compiled_function_sees_only_the_buckets(monkeypatch):
-    monkeypatch.setattr("jaxship.verification.padding.require_harmless", lambda *_: None)
+    monkeypatch.setattr("jaxship.verification.padding.require_harmless", lambda *_: {})
     result = export(
         lambda x, y: jnp.int32(x.shape[0]),
         {"x": "f32[a]", "y": "f32[b]"},

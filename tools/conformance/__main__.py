@@ -1,5 +1,6 @@
 """The conformance run: python -m tools.conformance --help"""
 
+import importlib.metadata
 import json
 import re
 import subprocess
@@ -15,7 +16,7 @@ from jaxship_versions.targets import all_targets, find_target
 @click.command()
 @click.option("--target", "targets", multiple=True, help="By default, every target.")
 @click.option("--only", default="", metavar="REGEX", help="Cases whose SUITE/NAME matches.")
-@click.option("--sample", type=int, help="A seeded sample of this many harnesses, beside the programs.")
+@click.option("--sample", type=int, help="A seeded sample of this many harnesses, beside all other cases.")
 @click.option("--peer", is_flag=True, help="Export with jax2tf instead, and test `jaxship check` on what it writes.")
 @click.option("--jobs", default=2, show_default=True)
 @click.option("--results", type=Path, default=Path("build/conformance"), show_default=True)
@@ -38,7 +39,8 @@ def main(
     """Exits 1 if an export crashed, if a program failed late or gave a wrong answer, or if too few are right."""
     from tools.conformance import report
 
-    chosen, exporter = [find_target(name) for name in targets] or all_targets(), "jax2tf" if peer else "jaxship"
+    chosen = [find_target(name) for name in targets] or all_targets()
+    exporter = report.PEER + importlib.metadata.version("jax") if peer else "jaxship"
     if shard is not None:
         from tools.conformance import runner, selection
 
@@ -53,7 +55,7 @@ def main(
             if not report.settled(earlier.get(case.name)) or (again and re.search(again, case.name))
         ]
         with (results / f"{exporter}-{shard}.jsonl").open("a", buffering=1) as file:
-            file.writelines(json.dumps(record) + "\n" for record in runner.run(cases, chosen, earlier, peer=peer))
+            file.writelines(json.dumps(record) + "\n" for record in runner.run(cases, chosen, peer=peer))
         return
     results.mkdir(parents=True, exist_ok=True)
     for old in () if resume else results.glob(f"{exporter}-*.jsonl"):

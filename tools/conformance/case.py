@@ -20,3 +20,5 @@ class Case:
     invariants: Callable[[Arrays], Arrays] = dict
     """What to compare, where the outputs are unique only up to signs or a choice of basis."""
     x64: bool = False
+    mismatch: Callable[[Arrays, Arrays, Arrays, str], str | None] | None = None
+    """A stricter judge than verification's: `mismatch(actual, expected, request, platform)`."""

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import tensorflow as tf
 from jax.experimental import jax2tf
 
@@ -18,17 +17,28 @@ from jaxship.hlo.gate.findings import Candidate
 from jaxship.hlo.gate.judge import judge
 from jaxship.runtime.process import TensorFlow
 from jaxship_versions.targets import Target
-from tools.conformance.runner import REFUSED, Question
+from tools import peer_settings
+from tools.conformance.runner import REFUSED, RIGHT, Question
 
-_OLDEST_VERSION = 9  # The peer's best setting: the oldest that JAX writes.
+
+def jax2tf_results(question: Question, runtimes: Mapping[Target, TensorFlow], scratch: Path) -> dict[str, Any]:
+    """jax2tf has no target. Each release gets the oldest serialization version, and the next if that does better."""
+    results: dict[str, Any] = {}
+    for version in peer_settings.VERSIONS:
+        waiting = {
+            target: runtime
+            for target, runtime in runtimes.items()
+            if not results or (results[target.name]["status"] != RIGHT and version in target.serialization_versions)
+        }
+        for name, result in _results(question, waiting, scratch / str(version), version).items() if waiting else ():
+            if name not in results or result["status"] == RIGHT:
+                results[name] = result
+    return results
 
 
-def jax2tf_results(
-    question: Question, runtimes: Mapping[Target, TensorFlow], scratch: Path, earlier: Mapping[str, Any]
-) -> dict[str, Any]:
-    """jax2tf has no target, so one model goes to every release. What a release did with it `earlier` stands."""
+def _results(question: Question, runtimes: Mapping[Target, TensorFlow], scratch: Path, version: int) -> dict[str, Any]:
     try:
-        model = _export(question, scratch)
+        model = _export(question, scratch, version)
     except Exception as error:
         return {
             target.name: {"status": REFUSED, "detail": f"{type(error).__name__}: {str(error)[:120]}"}
@@ -36,7 +46,7 @@ def jax2tf_results(
         }
     modules, results = [(module, parsing.parse(module)) for module in stored.modules(model)], {}
     for target, runtime in runtimes.items():
-        result = earlier.get(target.name) or dict(zip(("status", "detail"), question.grade(model, runtime)))
+        result = dict(zip(("status", "detail"), question.grade(model, runtime)))
         problems = graph.problems(model, target)
         problems += [
             problem
@@ -47,7 +57,7 @@ def jax2tf_results(
     return results
 
 
-def _export(question: Question, scratch: Path) -> SavedModel:
+def _export(question: Question, scratch: Path, version: int) -> SavedModel:
     parsed = {name: specs.parse_spec(text) for name, text in question.specs.items()}
     converted = jax2tf.convert(
         lambda *inputs: boundary.leave(question.case.fn(*inputs), half_io=True),
@@ -58,11 +68,7 @@ def _export(question: Question, scratch: Path) -> SavedModel:
     signature = [
         tf.TensorSpec([d if isinstance(d, int) else None for d in s.dims], s.dtype, name) for name, s in parsed.items()
     ]
-    before = jax.config.jax_export_calling_convention_version
-    jax.config.update("jax_export_calling_convention_version", _OLDEST_VERSION)
-    try:
+    with peer_settings.best(version):
         function = tf.function(converted, autograph=False, jit_compile=True).get_concrete_function(*signature)
-    finally:
-        jax.config.update("jax_export_calling_convention_version", before)
     tf.saved_model.save(tf.Module(), str(scratch), signatures=function)
     return SavedModel(scratch)

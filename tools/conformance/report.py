@@ -12,6 +12,8 @@ from tools import docs
 
 Records = dict[str, dict[str, Any]]
 
+PEER = "jax2tf_under_"
+"""Then the version of JAX."""
 _BAD = ("crashed", "failed late", "wrong")
 _NO_DTYPE = "dtype not in release"
 
@@ -36,20 +38,43 @@ def share_right(found: Iterable[dict[str, Any]]) -> float:
     return counts["right"] / max(1, counts.total() - counts[_NO_DTYPE])
 
 
-def table(ours: Records, peer: Records) -> str:
+def _outcomes(records: Records, target: str) -> list[object]:
+    counts = Counter(result["status"] for result in results(records, target))
+    return [counts["right"], counts["refused"] + counts[_NO_DTYPE], counts["failed late"], counts["wrong"]]
+
+
+def _programs(records: Records, target: str) -> str:
+    programs = [result["status"] == "right" for result in results(records, target, "programs")]
+    return f"{sum(programs)} of {len(programs)}"
+
+
+def table(ours: Records) -> str:
     header = ["Target", "Right", "Refused", "Failed late", "Wrong", "Crashed", "Share right", "Whole programs right"]
-    header += ["jax2tf: right", "Refused", "Failed late", "Wrong", "Whole programs right"] if peer else []
+    rows = [
+        [
+            target,
+            *_outcomes(ours, target),
+            sum(r["status"] == "crashed" for r in found),
+            f"{share_right(found):.1%}",
+            _programs(ours, target),
+        ]
+        for target in (t.name for t in all_targets())
+        if (found := results(ours, target))
+    ]
+    return f"{_sizes(ours)}.\n\n{docs.table(header, rows)}"
+
+
+def peer_table(peers: dict[str, Records]) -> str:
+    header = ["Target"]
+    for version in peers:
+        header += [f"JAX {version}: right / refused / late / wrong", "Share right", "Whole programs right"]
     rows = []
-    for target in (t.name for t in all_targets() if results(ours, t.name)):
-        row = [target]
-        for records in filter(None, (ours, peer)):
-            counts = Counter(result["status"] for result in results(records, target))
-            programs = [result["status"] == "right" for result in results(records, target, "programs")]
-            row += [counts["right"], counts["refused"] + counts[_NO_DTYPE], counts["failed late"], counts["wrong"]]
-            row += [counts["crashed"], f"{share_right(results(ours, target)):.1%}"] if records is ours else []
-            row.append(f"{sum(programs)} of {len(programs)}")
-        rows.append(row)
-    sizes = f"jaxship ran {_sizes(ours)}." + (f" jax2tf ran {_sizes(peer)}." if peer else "")
+    for target in (t.name for t in all_targets() if any(results(peer, t.name) for peer in peers.values())):
+        rows.append([target])
+        for peer in peers.values():
+            outcomes = " / ".join(map(str, _outcomes(peer, target)))
+            rows[-1] += [outcomes, f"{share_right(results(peer, target)):.1%}", _programs(peer, target)]
+    sizes = " ".join(f"Under JAX {version}: {_sizes(peer)}." for version, peer in peers.items())
     return f"{sizes}\n\n{docs.table(header, rows)}"
 
 
@@ -110,12 +135,14 @@ def violations(records: Records, exporter: str) -> list[str]:
 
 
 def conclude(folder: Path, exporter: str, write_docs: bool) -> int:
-    ours, peer = read(folder, "jaxship"), read(folder, "jax2tf")
-    sections = {"conformance": table(ours, peer), "refused": refusals(ours)} if ours else {}
-    sections |= {"check": check_agreement(peer)} if peer else {}
+    versions = sorted({path.stem.removeprefix(PEER).rpartition("-")[0] for path in folder.glob(f"{PEER}*.jsonl")})
+    ours, peers = read(folder, "jaxship"), {version: read(folder, PEER + version) for version in versions}
+    every = {f"{name} under JAX {version}": r for version, peer in peers.items() for name, r in peer.items()}
+    sections = {"conformance": table(ours), "refused": refusals(ours)} if ours else {}
+    sections |= {"peer": peer_table(peers), "check": check_agreement(every)} if peers else {}
     print(*sections.values(), sep="\n\n")
     for name, text in sections.items() if write_docs else ():
         docs.fill("conformance.md", name, text)
-    failures = violations(ours if exporter == "jaxship" else peer, exporter)
+    failures = violations(read(folder, exporter), exporter)
     print(*failures, sep="\n")
     return int(bool(failures))

@@ -18,15 +18,20 @@ import numpy as np
 
 import jaxship
 from jaxship.capture import boundary
-from jaxship.core.compare import compare, tolerance_for
+from jaxship.core.compare import Tolerance, Tolerances, compare
 from jaxship.core.names import DEFAULT_SIGNATURE
+from jaxship.core.options import CompileOptions
 from jaxship.formats import layout
 from jaxship.formats.reader import SavedModel
+from jaxship.formats.records import Probe
 from jaxship.hlo.gate.branches import reachable
 from jaxship.hlo.stablehlo import Module
 from jaxship.jax_compat import jaxprs
+from jaxship.pipeline.compiling import compile_model
 from jaxship.runtime import branches
 from jaxship.runtime.process import Runtime, RuntimeFailure, TensorFlow
+from jaxship.verification.trials import Trials, trials_of
+from jaxship_versions import settings
 from jaxship_versions.targets import DEFAULT_TARGET, Target, all_targets, find_target
 from tools.conformance.case import Arrays, Case
 
@@ -46,9 +51,8 @@ class Question:
 
         self._names: list[str] = []
         self._answer = jax.jit(self._call)
-        self.tolerance = tolerance_for(
-            jaxprs.computed_dtypes(self._answer.trace(*self.requests[0].values()).jaxpr, set())
-        )
+        computed = jaxprs.dtypes_by_output(self._answer.trace(*self.requests[0].values()).jaxpr)
+        self.tolerances = dict(zip(self._names, map(Tolerance.of, computed)))
 
     def _call(self, *arrays: Any) -> Any:
         outputs = boundary.leave(self.case.fn(*arrays), half_io=True)
@@ -69,18 +73,31 @@ class Question:
             with branches.view(model, platform) as folder, runtime.load(folder) as session:
                 for request, answer in zip(self.requests, self.answers):
                     actual = session.call(model.meta.signature_def[DEFAULT_SIGNATURE], request)
-                    if mismatch := self._mismatch(actual, answer):
+                    if mismatch := self._mismatch(actual, answer, request, platform):
                         return WRONG, f"{platform}: {mismatch}"
         except RuntimeFailure as error:
             return LATE, f"{platform}: {error}"
         return RIGHT, ""
 
-    def _mismatch(self, actual: Arrays, answer: Arrays) -> str | None:
-        if {n: (x.shape, x.dtype) for n, x in actual.items()} == {n: (x.shape, x.dtype) for n, x in answer.items()}:
-            actual, answer = (
-                self.case.invariants({name: outputs[name] for name in answer}) for outputs in (actual, answer)
-            )
-        return compare(actual, answer, self.tolerance).mismatch
+    def _mismatch(self, actual: Arrays, answer: Arrays, request: Arrays, platform: str) -> str | None:
+        if {n: (x.shape, x.dtype) for n, x in actual.items()} != {n: (x.shape, x.dtype) for n, x in answer.items()}:
+            return compare(actual, answer, None).mismatch
+        if self.case.mismatch:
+            return self.case.mismatch(actual, answer, request, platform)
+        found, wanted = (self.case.invariants({name: each[name] for name in answer}) for each in (actual, answer))
+
+        def under(tolerances: Tolerances) -> str | None:
+            loosest = max(tolerances.values(), key=lambda tolerance: tolerance.relative)
+            return compare(found, wanted, {name: tolerances.get(name, loosest) for name in wanted}).mismatch
+
+        # As `export --verify` does, but only where it could matter, since it takes another compilation.
+        return under(self.tolerances) and under(self._trials.tolerances([Probe("", request, answer)]))
+
+    @functools.cached_property
+    def _trials(self) -> Trials:
+        model = jaxship.Model(self.case.fn, inputs=self.specs, constraints=self.case.constraints)
+        options = CompileOptions(settings.resolve(target="max"), half_io=True)
+        return trials_of(compile_model(model, options, lambda _: None), (), None)[DEFAULT_SIGNATURE]
 
 
 def ours(
@@ -124,9 +141,7 @@ def _has_branches(model: SavedModel) -> bool:
     )
 
 
-def run(
-    cases: Iterable[Case], targets: Sequence[Target], earlier: Mapping[str, Any], *, peer: bool = False
-) -> Iterator[dict[str, Any]]:
+def run(cases: Iterable[Case], targets: Sequence[Target], *, peer: bool = False) -> Iterator[dict[str, Any]]:
     """One record per case. A case that JAX itself cannot run on the CPU has no results."""
     logging.getLogger("jaxship").setLevel(logging.ERROR)
     with contextlib.ExitStack() as stack:
@@ -145,7 +160,7 @@ def run(
             record: dict[str, Any] = {"case": case.name, "suite": case.suite, "time": time.time(), "results": {}}
             with jax.enable_x64(case.x64), warnings.catch_warnings(action="ignore"):
                 try:
-                    question, known = Question(case), earlier.get(case.name, {}).get("results", {})
+                    question = Question(case)
                     _ = question.answers
                 except Exception as error:
                     yield record | {"jax": f"{type(error).__name__}: {str(error)[:200]}"}
@@ -153,7 +168,7 @@ def run(
                 if peer:
                     from tools.conformance.peer import jax2tf_results
 
-                    record["results"] = jax2tf_results(question, runtimes, scratch, known)
+                    record["results"] = jax2tf_results(question, runtimes, scratch)
                 else:
                     record["results"] = ours(question, runtimes, scratch, seen)
             shutil.rmtree(scratch, ignore_errors=True)

@@ -3,15 +3,16 @@
 import random
 import re
 
-from tools.conformance import corpus, harnesses
+from tools.conformance import corpus, edges, harnesses, matrices
 from tools.conformance.case import Case
 
 
 def select(pattern: str = "", sample: int | None = None, seed: int = 0) -> list[Case]:
-    """Cases whose suite and name match, in a seeded order. A sample holds every program, and that many harnesses."""
-    programs, primitives = (
-        [c for c in cases if re.search(pattern, f"{c.suite}/{c.name}")] for cases in (corpus.cases(), harnesses.cases())
+    """Cases whose suite and name match, in a seeded order. A sample is of JAX's harnesses."""
+    own, primitives = (
+        [c for c in cases if re.search(pattern, f"{c.suite}/{c.name}")]
+        for cases in ((*corpus.cases(), *edges.cases(), *matrices.cases()), harnesses.cases())
     )
     primitives.sort(key=lambda case: case.name)  # JAX lists some harnesses in the order of a set.
     random.Random(seed).shuffle(primitives)
-    return programs + primitives[:sample]
+    return own + primitives[:sample]

@@ -15,7 +15,7 @@ from jaxship.core import samples, specs
 from jaxship.hlo import stablehlo
 from jaxship.hlo.stablehlo import Module
 from jaxship.jax_compat import exports, lowering, mlir
-from jaxship.lower.lowerings.linalg import eigh, qr
+from jaxship.lower.lowerings.linalg import expanded, qr
 from jaxship_versions.targets import Capability
 
 
@@ -80,6 +80,13 @@ def _sharded(x: Any) -> Any:
     return lax.with_sharding_constraint(x * 2, jax.NamedSharding(mesh, jax.P("x")))
 
 
+def _widened(x: Any) -> Any:
+    def both(y: Any) -> Any:
+        return y, y.astype(np.float32)
+
+    return lax.while_loop(lambda c: abs(c[1]).sum() < 99, lambda c: both(c[0] * 2), (x.astype(jnp.bfloat16), x))[1]
+
+
 CAPABILITIES = {
     Capability.COMPOSITE: Program(_composites, ("f32[3,4]",)),
     Capability.DYNAMIC_COMPOSITE: Program(_composites),
@@ -96,6 +103,7 @@ CAPABILITIES = {
     Capability.NO_ARGUMENTS: Program(lambda: jnp.arange(3), (), platforms=("cuda", "cpu")),
     Capability.SHARDY: Program(_sharded, ("f32[2,4]",)),
     Capability.LOCATION_RANGES: Program(lambda x: x + 1, keep_locations=True),
+    Capability.WIDENED_RESULTS: Program(_widened),
 }
 
 
@@ -129,13 +137,16 @@ def _old_sharding(context: Any, x: Any, **_: Any) -> Any:
     return results
 
 
+_EIGH = expanded.custom_call("Eigh", lambda a: [a, expanded.vector(a, a.shape[-1], a.dtype)])
 _STATIC, _SQUARE = ("f32[3,4]",), ("f32[b,4,4]",)
 CUSTOM_CALLS = {
     "shape_assertion": Program(lambda x: x + 1),
     "Qr": Program(lambda x: jnp.triu(qr.geqrf(x)[0]), _SQUARE, reference=lambda x: jnp.linalg.qr(x)[1]),
     "ProductOfElementaryHouseholderReflectors": Program(_reflectors, _SQUARE, reference=lambda x: jnp.linalg.qr(x)[0]),
     "Eigh": Program(
-        lambda x: eigh.eigh(x + x.mT, lower=True)[1], _SQUARE, reference=lambda x: jnp.linalg.eigvalsh(x + x.mT)
+        lambda x: _EIGH.bind(x + x.mT, config="1,1,100,1.19e-07")[1],
+        _SQUARE,
+        reference=lambda x: jnp.linalg.eigvalsh(x + x.mT),
     ),
     "ApproxTopK": Program(lambda x: lax.approx_max_k(x, 2), _STATIC),
     "stablehlo.dynamic_approx_top_k": Program(lambda x: lax.approx_max_k(x, x.shape[0]), ("f32[b,b+2]",)),

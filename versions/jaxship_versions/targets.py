@@ -35,6 +35,7 @@ class Capability(StrEnum):
     NO_ARGUMENTS = "no_arguments"
     SHARDY = "shardy"
     LOCATION_RANGES = "location_ranges"
+    WIDENED_RESULTS = "widened_results"
 
 
 @dataclass(frozen=True)

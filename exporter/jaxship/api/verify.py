@@ -62,8 +62,9 @@ def run(
     """
     model = SavedModel(path)
     model.files()
-    name = model.signature(signature)
+    given = request_inputs.load({} if inputs is None else inputs)
+    name = model.signature(request_inputs.signature_of(given, signature))
     info = model.signatures[name]
-    arrays = request_inputs.conform(request_inputs.load({} if inputs is None else inputs), info.request, info.optional)
+    arrays = request_inputs.conform(given, info.request, info.optional)
     with replay.start(model, Runtime.of(target, tensorflow, timeout)) as process:
         return process.load(model.folder).call(model.meta.signature_def[name], arrays)

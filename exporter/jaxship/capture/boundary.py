@@ -1,10 +1,11 @@
 """How inputs and outputs cross a signature: their names, and their dtypes on each side."""
 
+import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,12 @@ from jaxship.capture import trees
 from jaxship.capture.weights.registry import is_key
 from jaxship.core import DType, JaxshipError, RequestSpec, TensorSpec, UsageError, dims, dtypes, specs
 from jaxship.core.dims import Arithmetic, Constraint, Dim, Size
+from jaxship.core.notices import Notify
 from jaxship.jax_compat import Aval, jaxprs
+
+Parameters: TypeAlias = Mapping[str, object]
+"""A function's positional parameters in order, each with its default or `REQUIRED`."""
+REQUIRED = inspect.Parameter.empty
 
 
 @dataclass(frozen=True)
@@ -43,13 +49,27 @@ class Inputs:
     request: RequestSpec
     rebuild: Callable[[Sequence[Any]], Any]
 
-    def arguments(self, values: Sequence[Any], order: Sequence[str]) -> list[Any]:
-        """The function's arguments, from the module's: in `order` if that names them all, else as declared."""
+    def arguments(self, values: Sequence[jax.Array], parameters: Parameters, notify: Notify) -> list[object]:
+        """The function's arguments, from the module's: by name if each input is named as one, else as declared."""
         named = self.rebuild([leaf.enter(value) for leaf, value in zip(self.leaves, values)])
-        return [named[name] for name in (order if set(order) == set(named) else named)]
+        names = list(parameters)
+        if named and set(named) <= set(names):
+            taken = names[: 1 + max(map(names.index, named))]
+            if all(name in named or parameters[name] is not REQUIRED for name in taken):
+                if taken != list(named):
+                    notify("the inputs are named as the function's arguments, so they are passed by name, not in order")
+                return [named.get(name, parameters[name]) for name in taken]
+        for name, argument in zip(named, names):
+            if name != argument and name in names:
+                notify(f"inputs are passed in order, so {name!r} is the function's {argument!r}, and not its {name!r}")
+        return list(named.values())
 
-    def abstract(self, extra: Sequence[Constraint] = ()) -> list[jax.ShapeDtypeStruct]:
-        """The module's arguments, with JAX's symbolic dimensions."""
+    def abstract(
+        self, extra: Sequence[Constraint] = (), sizes: Mapping[str, int] | None = None
+    ) -> list[jax.ShapeDtypeStruct]:
+        """The module's arguments, at `sizes` or else with JAX's symbolic dimensions."""
+        if sizes:
+            return [jax.ShapeDtypeStruct(leaf.spec.shape(sizes), leaf.argument_dtype) for leaf in self.leaves]
         constraints = (*self.request.constraints, *extra)
         try:
             free = jax.export.SymbolicScope()

@@ -58,6 +58,8 @@ class Closures:
             )
         if not isinstance(value, np.ndarray | jax.Array) or not isinstance(value.dtype, np.dtype):
             return None
+        if isinstance(value, jax.core.Tracer):  # Left in a derivative's jaxpr, which is never lowered.
+            return None
         floats = math.prod(value.shape) if dtypes.is_inexact(value.dtype) else 0
         if not dtypes.is_numeric(value.dtype) or (floats < _MIN_FLOATS and value.nbytes < _MIN_BYTES):
             return None

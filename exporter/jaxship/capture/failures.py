@@ -1,9 +1,11 @@
 """Explaining why a function could not be traced or lowered, with a constraint that mends it where one does."""
 
+import contextlib
 import itertools
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 from jaxship.core import JaxshipError, RequestSpec, UsageError, dims, suggest, user_code
 from jaxship.core.dims import Constraint
@@ -11,15 +13,17 @@ from jaxship.core.dims import Constraint
 _SEARCH_SECONDS = 10
 _MAX_CANDIDATES = 40
 
+Attempt: TypeAlias = Callable[..., object]
+"""Traces the function again: `attempt(extra_constraints)`, or `attempt((), sizes)` with concrete shapes."""
+
 
 def explain(
     signature: str,
     error: BaseException,
     request: RequestSpec,
-    attempt: Callable[[Sequence[Constraint]], object] | None = None,
+    attempt: Attempt | None = None,
     weight_names: Sequence[str] = (),
 ) -> JaxshipError:
-    """`attempt` traces the function again under extra constraints."""
     fix, hint = None, ""
     message = str(error).split("\nThis error arises")[0][:2000]
     involved = [name for name in request.variables if re.search(rf"(?<![\w-]){name}(?![\w\[])", message)]
@@ -33,9 +37,20 @@ def explain(
         fix = "the model updates its state; pass it as the function or as params, so that it is set to inference"
     elif involved and (constraint := attempt and _mend(error, message, involved, request, attempt)):
         fix = f"if it holds for every request, add --constraint '{constraint}'"
-    elif involved:
+    elif involved and (not attempt or _traces_at_some_size(request, message, attempt)):
         fix = f"this needs to know more about {' and '.join(involved)}; add a --constraint, or give a fixed size"
     return user_code.failure(f"cannot export signature {signature!r}", error, fix, hint)
+
+
+def _traces_at_some_size(request: RequestSpec, message: str, attempt: Attempt) -> bool:
+    """A message may quote a symbolic shape though the dimension is not to blame."""
+    quoted = [int(number) for number in re.findall(r"\b[1-9]\d{0,5}\b", message)[:3]]
+    for size in dict.fromkeys([1, 2, 48, *quoted]):
+        for sizes in itertools.islice(request.sizes({name: [size] for name in request.variables}), 1):
+            with contextlib.suppress(Exception):
+                attempt((), sizes)
+                return True
+    return False
 
 
 def _mend(
@@ -43,7 +58,7 @@ def _mend(
     message: str,
     involved: Sequence[str],
     request: RequestSpec,
-    attempt: Callable[[Sequence[Constraint]], object],
+    attempt: Attempt,
 ) -> Constraint | None:
     """The first candidate under which tracing succeeds, or else one that gets it to another line."""
     deadline, progress = time.monotonic() + _SEARCH_SECONDS, None

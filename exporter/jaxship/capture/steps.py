@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 
 from jaxship.capture.closures import Closures
 from jaxship.core import Source
+from jaxship.core.dims import Size
 from jaxship.jax_compat import Aval, Eqn, Jaxpr, Primitive, jaxprs
 
 
@@ -25,6 +26,10 @@ class Value:
     """Whether it depends on weights and on no input."""
     from_inputs: bool = False
 
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        return tuple(getattr(self.aval, "shape", ()))  # A token has none.
+
 
 @dataclass(frozen=True, eq=False)
 class Step:
@@ -35,6 +40,10 @@ class Step:
     eqn: Eqn
     """The equation that it came from, for its context and effects."""
     traceback: jaxprs.Traceback | None
+
+
+Observer: TypeAlias = Callable[[Step, list[jax.Array]], list[jax.Array]]
+"""Sees each step's results, and may replace them."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,9 @@ class Steps:
         values = [*(value for step in self.steps for value in step.inputs), *self.outputs]
         return list(dict.fromkeys([*self.nested_weights, *(v.source for v in values if v.source is not None)]))
 
-    def run(self, weights: Mapping[Source, Any], inputs: Sequence[Any]) -> list[Any]:
+    def run(
+        self, weights: Mapping[Source, Any], inputs: Sequence[Any], after: Observer = lambda _, results: results
+    ) -> list[Any]:
         known = dict(zip(self.inputs, inputs, strict=True))
 
         def read(value: Value) -> Any:
@@ -76,48 +87,76 @@ class Steps:
         for step in self.steps:
             arguments = [read(value) for value in step.inputs]
             results = jaxprs.bind(step.eqn, step.primitive, step.params, step.traceback, arguments)
-            known.update(zip(step.outputs, results))
+            known.update(zip(step.outputs, after(step, results)))
         return [read(value) for value in self.outputs]
 
 
-def from_jaxpr(closed: Jaxpr, sources: Sequence[Source], closures: Closures) -> Steps:
-    """`closed` takes `sources`, then the inputs. Calls that receive weights are inlined, so that folding sees in."""
-    steps: list[Step] = []
+class _Builder:
+    """Collects the steps of jaxprs. With `closures`, large constants become weights, and only calls that receive
+    weights are inlined, so that folding sees in. Without, every plain call is."""
 
-    def constant(value: Any, aval: Aval) -> Value:
-        source = closures.source(value)
+    def __init__(self, closures: Closures | None = None) -> None:
+        self._closures = closures
+        self.steps: list[Step] = []
+
+    def constant(self, value: object, aval: Aval) -> Value:
+        source = self._closures.source(value) if self._closures else None
         return Value(aval, constant=value) if source is None else Value(aval, source, from_weights=True)
 
-    def add(body: Jaxpr, known: dict[jaxprs.Var, Value], outer: jaxprs.Traceback | None) -> list[Value]:
+    def inline(self, jaxpr: Jaxpr, arguments: Sequence[Value], outer: jaxprs.Traceback | None) -> list[Value]:
+        body, values = jaxprs.open_jaxpr(jaxpr)
+        known = {var: self.constant(value, var.aval) for var, value in zip(body.constvars, values)}
+        known.update(zip(body.invars, arguments, strict=True))
+
         def read(atom: Any) -> Value:
-            return constant(atom.val, atom.aval) if isinstance(atom, jaxprs.Literal) else known[atom]
+            return self.constant(atom.val, atom.aval) if isinstance(atom, jaxprs.Literal) else known[atom]
 
         for eqn in body.eqns:
-            inputs = [read(atom) for atom in eqn.invars]
-            traceback = jaxprs.traceback_of(eqn, outer)
+            inputs, traceback = [read(atom) for atom in eqn.invars], jaxprs.traceback_of(eqn, outer)
             weighted, varying = any(v.from_weights for v in inputs), any(v.from_inputs for v in inputs)
             callee = jaxprs.callee(eqn)
-            if callee is not None and (weighted or _holds_arrays(callee)):
-                inner, values = jaxprs.open_jaxpr(callee)
-                scope = {var: constant(value, var.aval) for var, value in zip(inner.constvars, values)}
-                outputs = add(inner, scope | dict(zip(inner.invars, inputs)), traceback)
+            if callee is not None and (weighted or not self._closures or _holds_arrays(callee)):
+                outputs = self.inline(callee, inputs, traceback)
             else:
-                eqn = closures.lift_nested(eqn)
+                eqn = self._closures.lift_nested(eqn) if self._closures else eqn
                 outputs = [
                     Value(v.aval, from_weights=weighted and not varying, from_inputs=varying) for v in eqn.outvars
                 ]
-                steps.append(Step(eqn.primitive, eqn.params, inputs, outputs, eqn, traceback))
+                self.steps.append(Step(eqn.primitive, eqn.params, inputs, outputs, eqn, traceback))
             known.update(zip(eqn.outvars, outputs))
         return [read(atom) for atom in body.outvars]
 
-    invars = jaxprs.open_jaxpr(closed)[0].invars
+
+def from_jaxpr(closed: Jaxpr, sources: Sequence[Source], closures: Closures) -> Steps:
+    """`closed` takes `sources`, then the inputs."""
+    builder, invars = _Builder(closures), jaxprs.open_jaxpr(closed)[0].invars
     weights = [Value(var.aval, source, from_weights=True) for var, source in zip(invars, sources)]
     inputs = [Value(var.aval, from_inputs=True) for var in invars[len(sources) :]]
     body, constants, used = jaxprs.prune(closed)
-    arguments = [constant(value, var.aval) for value, var in zip(constants, body.invars)]
+    arguments = [builder.constant(value, var.aval) for value, var in zip(constants, body.invars)]
     arguments += [value for value, keep in zip(weights + inputs, used) if keep]
-    outputs = add(body, dict(zip(body.invars, arguments, strict=True)), None)
-    return Steps(inputs, steps, outputs, closures.sources).pruned()
+    outputs = builder.inline(body, arguments, None)
+    return Steps(inputs, builder.steps, outputs, closures.sources).pruned()
+
+
+def inside(step: Step, jaxpr: Jaxpr) -> Steps:
+    """One of a step's own jaxprs, with every plain call inlined."""
+    builder, inputs = _Builder(), [Value(var.aval) for var in jaxprs.open_jaxpr(jaxpr)[0].invars]
+    outputs = builder.inline(jaxpr, inputs, step.traceback)
+    return Steps(inputs, builder.steps, outputs, []).pruned()
+
+
+def expanded(program: Steps) -> Steps:
+    """With every plain call inlined."""
+    builder, results = _Builder(), dict[Value, Value]()
+    for step in program.steps:
+        inputs = [results.get(value, value) for value in step.inputs]
+        if (callee := jaxprs.callee(step.eqn)) is not None:
+            results.update(zip(step.outputs, builder.inline(callee, inputs, step.traceback)))
+        else:
+            builder.steps.append(dataclasses.replace(step, inputs=inputs))
+    outputs = [results.get(value, value) for value in program.outputs]
+    return dataclasses.replace(program, steps=builder.steps, outputs=outputs).pruned()
 
 
 def _holds_arrays(jaxpr: Jaxpr) -> bool:

@@ -1,5 +1,6 @@
 """Tracing the signatures of a model."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -8,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxship.capture import boundary, failures, frameworks, steps, trees
+from jaxship.capture import boundary, boxes, failures, frameworks, steps, trees
 from jaxship.capture.closures import Closures
+from jaxship.capture.frameworks.adapted import Callee
 from jaxship.capture.steps import Steps
 from jaxship.capture.weights import memory
-from jaxship.capture.weights.registry import Weights, is_key
+from jaxship.capture.weights.registry import Weights, key_implementation
 from jaxship.core import JaxshipError, Notify, Source, TensorSpec, dtypes
 from jaxship.core.dims import Constraint
 from jaxship.core.model import Signature
@@ -27,12 +29,14 @@ class Trace:
     inputs: boundary.Inputs
     outputs: dict[str, TensorSpec]
     steps: Steps
-    parameters: list[Source]
-    """Every array in `params`, used or not."""
-    computed_dtypes: frozenset[object]
-    """The types that it rounds to, which decide how closely two compilers can agree."""
-    function: Callable[[Sequence[Any], Sequence[Any]], dict[str, Any]]
-    """The user's own function, from the values of `parameters` and the module's inputs to named outputs."""
+    computed_dtypes: Mapping[str, frozenset[object]]
+    """For each output, the types that it is rounded to on its way, which decide how closely compilers can agree."""
+    own: Callable[[], Callee]
+    """The user's function and objects, as a reference that shares nothing with the steps."""
+
+    @functools.cached_property
+    def expanded(self) -> Steps:
+        return steps.expanded(self.steps)
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,10 @@ class Captured:
 
 def capture(signatures: Mapping[str, Signature], params: object, notify: Notify, *, half_io: bool) -> Captured:
     weights = Weights()
-    traces = {name: _trace(name, each, params, weights, notify, half_io=half_io) for name, each in signatures.items()}
+    traces = {}
+    for name, signature in signatures.items():
+        attempt = functools.partial(_trace, name, signature, weights=weights, notify=notify, half_io=half_io)
+        traces[name] = boxes.opened_if_needed(attempt, params, notify)
     for trace in traces.values():
         for leaf in trace.inputs.leaves:
             if dtypes.is_inexact(wide := leaf.spec.dtype) and leaf.argument_dtype != wide:
@@ -68,21 +75,31 @@ def _trace(
     callee = frameworks.bind(signature.fn, params, notify)
     leaves, rebuild = trees.flatten(callee.weights)
     slots = [_slot(leaf, trees.join(path) or "params", weights) for path, leaf in leaves]
-    parameters = list(dict.fromkeys(slot for slot in slots if isinstance(slot, Source)))
+    weak = {
+        slot: getattr(leaf, "weak_type", False) for (_, leaf), slot in zip(leaves, slots) if isinstance(slot, Source)
+    }
+    parameters = list(weak)
 
-    def function(values: Sequence[Any], arguments: Sequence[Any]) -> dict[str, Any]:
+    def named(bound: Callee) -> Callee:
+        """The same, from the module's inputs to named outputs."""
+
+        def call(tree: object, arguments: Sequence[jax.Array]) -> dict[str, jax.Array]:
+            ordered = inputs.arguments(arguments, bound.parameters, notify)
+            return boundary.leave(bound.call(tree, ordered), half_io=half_io)
+
+        return Callee(bound.weights, call)
+
+    def function(values: Sequence[jax.Array], arguments: Sequence[jax.Array]) -> Any:
         by_source = dict(zip(parameters, values))
         tree = [
-            _restore(leaf, by_source[slot]) if isinstance(slot, Source) else slot
+            restore(leaf, by_source[slot]) if isinstance(slot, Source) else slot
             for (_, leaf), slot in zip(leaves, slots)
         ]
-        return boundary.leave(
-            callee.call(rebuild(tree), inputs.arguments(arguments, callee.input_names)), half_io=half_io
-        )
+        return named(callee).call(rebuild(tree), arguments)
 
     names: list[str] = []
 
-    def attempt(extra: Sequence[Constraint] = ()) -> Jaxpr:
+    def attempt(extra: Sequence[Constraint] = (), sizes: Mapping[str, int] | None = None) -> Jaxpr:
         def flat(values: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
             outputs = function(values, arguments)
             names[:] = outputs
@@ -90,7 +107,8 @@ def _trace(
 
         with shardings.uneven():
             return jax.make_jaxpr(flat)(
-                [jax.ShapeDtypeStruct(s.shape, s.dtype) for s in parameters], inputs.abstract(extra)
+                [jax.ShapeDtypeStruct(s.shape, s.dtype, weak_type=weak[s]) for s in parameters],
+                inputs.abstract(extra, sizes),
             )
 
     try:
@@ -106,11 +124,19 @@ def _trace(
         raise failures.explain(name, error, inputs.request, attempt, paths) from error
     traced = steps.from_jaxpr(closed, parameters, Closures(signature.fn, weights))
     used = traced.sources()
-    keys = [weights.name(s) for (_, leaf), s in zip(leaves, slots) if is_key(leaf) and s in used]
+    keys = [weights.name(s) for (_, leaf), s in zip(leaves, slots) if key_implementation(leaf) and s in used]
     if keys:
         notify(f"random key {keys[0]!r} is frozen as a weight, so every request draws the same numbers")
     outputs = dict(zip(names, map(boundary.spec_of, closed.out_avals)))
-    return Trace(name, inputs, outputs, traced, parameters, frozenset(jaxprs.computed_dtypes(closed, set())), function)
+    computed = dict(zip(names, jaxprs.dtypes_by_output(closed)))
+    return Trace(
+        name,
+        inputs,
+        outputs,
+        traced,
+        computed,
+        lambda: named(frameworks.bind(signature.fn, params, lambda _: None, native=True)),
+    )
 
 
 def _slot(leaf: Any, name: str, weights: Weights) -> Any:
@@ -124,10 +150,10 @@ def _slot(leaf: Any, name: str, weights: Weights) -> Any:
     return weights.add(leaf, name)
 
 
-def _restore(leaf: Any, value: Any) -> Any:
-    if is_key(leaf):
-        return jax.random.wrap_key_data(value, impl=jaxprs.key_implementation(leaf.dtype))
-    return jnp.asarray(value)
+def restore(leaf: object, value: jax.Array) -> jax.Array:
+    """A weight's stored array as what the function is given: itself, or a PRNG key."""
+    implementation = key_implementation(leaf)
+    return jax.random.wrap_key_data(value, impl=implementation) if implementation else jnp.asarray(value)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def flatten(
     def visit(node: Any, path: Path) -> Callable[[Iterator[Any]], Any]:
         if len(path) > _MAX_DEPTH:
             raise JaxshipError(f"{join(path[:4])}/... is nested more than {_MAX_DEPTH} levels deep")
-        if type(node) is dict:
+        if type(node) is dict and not is_leaf(node):
             builders = {key: visit(value, (*path, key)) for key, value in node.items()}
             return lambda values: {key: build(values) for key, build in builders.items()}
         if not is_leaf(node):

@@ -14,6 +14,7 @@ from jaxship.core.specs import RequestSpec
 from jaxship_versions.errors import UsageError, suggest
 
 MAX_WARMUP_RECORDS = 1000
+_MAX_REQUEST_BYTES = 2**31  # Protobuf's, so TF Serving's.
 _MAX_PADDED_RANK = 6  # TensorFlow's Pad.
 
 
@@ -75,6 +76,13 @@ class Buckets:
         for request in requests:
             if any(value.shape for value in self.fill(request).values()):
                 raise UsageError("a pad value is one number")
+            largest = next(samples.sizes_where(request, {n: e[::-1] for n, e in self.of(request).items()}, {}), None)
+            size = sum(spec.nbytes(largest) for spec in request.inputs.values()) if largest and self.of(request) else 0
+            if size > _MAX_REQUEST_BYTES:
+                raise UsageError(
+                    f"a request at the largest buckets takes {size / 2**30:.1f} GiB, and TF Serving takes 2 GiB",
+                    fix="use smaller buckets",
+                )
             for name, edges in self.of(request).items():
                 for size in edges:
                     if next(samples.sizes_where(request, {name: [size]}, {}), None) is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -24,25 +24,41 @@ class Comparison:
     """Where and how the answer is out of tolerance, if it is."""
 
 
-def tolerance_for(computed: Iterable[Any]) -> float:
-    """The relative tolerance for a program whose results have these dtypes: that of the least precise one."""
-    floats = [dtype for dtype in computed if isinstance(dtype, np.dtype) and dtypes.is_inexact(dtype)]
-    bits = min((ml_dtypes.finfo(dtype).nmant for dtype in floats), default=23)
-    return next(tolerance for least, tolerance in _TOLERANCES if bits >= least)
+@dataclass(frozen=True)
+class Tolerance:
+    """A float may differ from the expected `y` by `relative * (|y| + typical) + absolute`."""
+
+    relative: float
+    absolute: float = 0.0
+
+    @classmethod
+    def of(cls, computed: Iterable[object]) -> "Tolerance":
+        """For a value that was computed through these dtypes. The least precise one decides."""
+        floats = [ml_dtypes.finfo(d) for d in computed if isinstance(d, np.dtype) and dtypes.is_inexact(d)]
+        bits = min((info.nmant for info in floats), default=23)
+        # Denormals are rounded coarsely in the narrow types, and flushed in the others.
+        smallest = [float(info.tiny if info.nexp >= 8 else 2 * info.smallest_subnormal) for info in floats]
+        return cls(next(relative for least, relative in _TOLERANCES if bits >= least), max(smallest, default=0.0))
+
+
+Tolerances: TypeAlias = Mapping[str, Tolerance]
+"""By output. One that is left out gets the tolerance of its own dtype."""
 
 
 def compare(
-    actual: Mapping[str, Array], expected: Mapping[str, Array], tolerance: float | None, reference: str = "JAX"
+    actual: Mapping[str, Array], expected: Mapping[str, Array], tolerances: Tolerances | None, reference: str = "JAX"
 ) -> Comparison:
     if set(actual) != set(expected):
         return Comparison(np.inf, f"the outputs are {sorted(actual)}, but {reference} gives {sorted(expected)}")
-    results = [_compare(name, actual[name], expected[name], tolerance, reference) for name in expected]
+    results = [
+        _compare(name, actual[name], expected[name], (tolerances or {}).get(name), reference) for name in expected
+    ]
     return Comparison(
         max((r.error for r in results), default=0.0), next((r.mismatch for r in results if r.mismatch), None)
     )
 
 
-def _compare(name: str, actual: Array, expected: Array, tolerance: float | None, reference: str) -> Comparison:
+def _compare(name: str, actual: Array, expected: Array, tolerance: Tolerance | None, reference: str) -> Comparison:
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         found, wanted = (f"{dtypes.short_name(array.dtype)}{list(array.shape)}" for array in (actual, expected))
         return Comparison(np.inf, f"output {name!r} is {found}, but {reference} gives {wanted}")
@@ -57,8 +73,9 @@ def _compare(name: str, actual: Array, expected: Array, tolerance: float | None,
             difference = np.where(same, 0, np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf))
             wrong = ~same
             if dtypes.is_inexact(expected.dtype):
-                relative = tolerance_for([expected.dtype]) if tolerance is None else tolerance
-                wrong &= ~np.isfinite(difference) | (difference > relative * (np.abs(want) + _scale(want) + 0.01))
+                tolerance = tolerance or Tolerance.of([expected.dtype])
+                allowed = tolerance.relative * (np.abs(want) + typical(want)) + tolerance.absolute
+                wrong &= ~np.isfinite(difference) | (difference > allowed)
     error = float(difference.max(initial=0))
     if not wrong.any():
         return Comparison(error)
@@ -69,8 +86,8 @@ def _compare(name: str, actual: Array, expected: Array, tolerance: float | None,
     )
 
 
-def _scale(values: Array) -> float:
+def typical(values: Array) -> float:
     """A typical magnitude. An element near zero is the difference of larger ones, and carries their rounding."""
-    sizes = np.abs(values)
+    sizes = np.abs(values).astype(np.float64)
     ordinary = sizes[(sizes > 0) & (sizes < _SENTINEL)]
     return float(np.quantile(ordinary, 0.75)) if ordinary.size else 0.0

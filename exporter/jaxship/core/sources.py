@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -19,6 +19,9 @@ _TILE = 64
 
 
 class Source(abc.ABC):
+    key_implementation: str | None = None
+    """The generator's name, if the values are the data of PRNG keys."""
+
     def __init__(self, name: str, shape: tuple[int, ...], dtype: DType) -> None:
         self.name, self.shape, self.dtype = name, tuple(shape), dtype.newbyteorder("=")
 
@@ -93,11 +96,16 @@ def array_chunks(array: Array) -> Iterator[Array]:
 
 
 class Converted(Source):
-    """Another source under another dtype. A value that does not fit is an error, never a wrapped or infinite one."""
+    """Another source under another dtype. A value that does not fit is an error, never a wrapped or infinite one.
 
-    def __init__(self, source: Source, dtype: DType, fix: str = "") -> None:
+    `underflow` is told the name if a value that was not zero becomes zero.
+    """
+
+    def __init__(
+        self, source: Source, dtype: DType, fix: str = "", underflow: Callable[[str], None] | None = None
+    ) -> None:
         super().__init__(source.name, source.shape, dtype)
-        self.source, self._fix = source, fix
+        self.source, self._fix, self._underflow = source, fix, underflow
 
     def chunks(self) -> Iterator[Array]:
         for chunk in self.source.chunks():
@@ -107,6 +115,8 @@ class Converted(Source):
                 raise JaxshipError(
                     f"weight {self.name!r} holds values that do not fit {self.dtype}", fix=f"{self._fix}"
                 )
+            if self._underflow and np.count_nonzero(converted) < np.count_nonzero(chunk):
+                self._underflow(self.name)
             yield converted
 
     def _fits(self, chunk: Array, converted: Array) -> bool:

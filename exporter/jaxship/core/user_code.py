@@ -60,7 +60,9 @@ def _lines(error: BaseException | None) -> Iterator[Line]:
 
 def failure(message: str, error: BaseException, fix: str | None = None, hint: str = "") -> JaxshipError:
     """The user's exception as one of ours, which ends in `model.py:41  ValueError: what it said`."""
-    paragraph = " ".join(re.split(r"\n\s*\n|\nThis error arises", str(error).strip())[0].split())
+    # Keras puts the cause in bold, under a line that names only the layer.
+    cause = re.findall(r"\x1b\[1m((?:(?!\x1b\[1m).)*?)\x1b\[0m", str(error), re.DOTALL)
+    paragraph = " ".join(re.split(r"\n\s*\n|\nThis error arises", (cause or [str(error)])[0].strip())[0].split())
     detail, line = f"{type(error).__name__}: {paragraph[:_MESSAGE_LENGTH]}{hint}", line_of(error)
     return JaxshipError(message, detail=detail, location=str(line) if line else None, fix=fix)
 

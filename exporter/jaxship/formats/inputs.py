@@ -43,19 +43,28 @@ class Wrapped(NamedTuple):
 
     value: object
     key: str
+    signature: object
 
 
 def _unwrap(body: object) -> object:
     """TF Serving's two request forms: columns under "inputs", or rows under "instances"."""
     if isinstance(body, dict) and set(body) - {"signature_name"} == {"inputs"}:
-        return Wrapped(body["inputs"], "inputs")
+        return Wrapped(body["inputs"], "inputs", body.get("signature_name"))
     if isinstance(body, dict) and set(body) - {"signature_name"} == {"instances"}:
-        return Wrapped(json_tensors.columns(body["instances"]), "instances")
+        return Wrapped(json_tensors.columns(body["instances"]), "instances", body.get("signature_name"))
     return body
 
 
 def load(value: object) -> object:
     return read_file(value) if isinstance(value, str | os.PathLike) else value
+
+
+def signature_of(given: object, named: str | None = None) -> str | None:
+    """The signature that a TF Serving request names, which must not be another than `named`."""
+    own = given.signature if isinstance(given, Wrapped) else None
+    if own and (not isinstance(own, str) or named not in (None, own)):
+        raise UsageError(f"the request's signature_name is {own!r}" + (f", but you ask for {named!r}" if named else ""))
+    return str(own) if own else named
 
 
 def conform(given: object, request: RequestSpec, optional: Iterable[str] = ()) -> dict[str, Array]:
@@ -105,10 +114,16 @@ def _flatten(values: Mapping[Any, object], prefix: str, depth: int) -> dict[str,
 
 
 def conform_example(
-    example: object, requests: Mapping[str, tuple[RequestSpec, Iterable[str]]]
+    example: object, requests: Mapping[str, tuple[RequestSpec, Iterable[str]]], aliases: Mapping[str, str]
 ) -> dict[str, dict[str, Array]]:
-    """An example's inputs for each signature that it fits. It must fit one."""
+    """An example's inputs for each signature that it fits. It must fit one, or the one that it names."""
     given, fitting, errors = load(example), {}, []
+    if named := signature_of(given):
+        if (name := aliases.get(named, named)) not in requests:
+            raise UsageError(
+                f"example {example} is for signature {named!r}, which the model does not have{suggest(named, requests)}"
+            )
+        requests = {name: requests[name]}
     for name, (request, optional) in requests.items():
         try:
             fitting[name] = conform(given, request, optional)

@@ -35,3 +35,8 @@ def version_folder(path: PathLike) -> Path:
     if versions := model_versions(folder):
         return versions[max(versions)]
     raise UsageError(f"{folder} holds neither {GRAPH} nor numbered versions")
+
+
+def is_globbed(path: object) -> bool:
+    """TensorFlow looks for a model's variables by a pattern that starts with the model's path, unescaped."""
+    return any(character in str(path) for character in "[\\*?")

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct, field
 
 from jaxship.core import JaxshipError, __version__, dims
+from jaxship.core.compare import Tolerance, Tolerances
 from jaxship.core.specs import RequestSpec, TensorSpec, parse_stored_spec
 from jaxship_versions import Stamp
 
@@ -27,6 +28,10 @@ class SignatureInfo(Struct, frozen=True, dict=True, kw_only=True):
     output_types: dict[str, str] = field(name="outputs")
     buckets: dict[str, list[int]] = {}
     tolerance: float | None = None
+    """The loosest relative one of any output."""
+    tolerances: dict[str, Tolerance] = {}
+    padding: dict[str, str] = {}
+    """For each dimension with buckets, whether padding it is "proved" or "tested" to be harmless."""
 
     @classmethod
     def of(
@@ -44,6 +49,18 @@ class SignatureInfo(Struct, frozen=True, dict=True, kw_only=True):
     @functools.cached_property
     def outputs(self) -> dict[str, TensorSpec]:
         return {name: parse_stored_spec(text) for name, text in self.output_types.items()}
+
+    @property
+    def accepted(self) -> Tolerances:
+        """An artifact that has one tolerance for all outputs is judged as it was when it was made."""
+        if self.tolerances or self.tolerance is None:
+            return self.tolerances
+        return dict.fromkeys(self.output_types, Tolerance(self.tolerance, self.tolerance / 100))
+
+    def with_tolerance(self, relative: float) -> Self:
+        own = {name: self.accepted.get(name) or Tolerance.of([spec.dtype]) for name, spec in self.outputs.items()}
+        tolerances = {name: Tolerance(relative, each.absolute) for name, each in own.items()}
+        return msgspec.structs.replace(self, tolerance=relative, tolerances=tolerances)
 
 
 class StampInfo(Struct, frozen=True):

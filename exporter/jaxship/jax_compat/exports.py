@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 from jax._src import config
@@ -57,13 +57,24 @@ def export(
 
 
 def compile_with_rules(
-    function: Callable[..., object], arguments: Sequence[object], rules: Rules
+    function: Callable[..., object], arguments: Sequence[object], rules: Rules, *, hurried: bool
 ) -> jax.stages.Compiled:
-    """`jax.jit(function)` compiled for these arguments, with some lowerings replaced."""
+    """`jax.jit(function)` compiled for these arguments, with some lowerings replaced. `hurried` optimizes less."""
     parameters = LoweringParameters(override_lowering_rules=rules or None)
     with shardings.uneven():
         traced = hand_over(jax.jit(function).trace, *arguments)
-        return hand_over(hand_over(traced.lower, _private_parameters=parameters).compile)
+        return hand_over(
+            hand_over(traced.lower, _private_parameters=parameters).compile,
+            {"xla_backend_optimization_level": 0} if hurried else None,
+        )
+
+
+@contextlib.contextmanager
+def on_the_cpu() -> Iterator[None]:
+    """Unless JAX_PLATFORMS leaves it out."""
+    platforms = config.jax_platforms.value
+    with jax.default_device("cpu" if not platforms or "cpu" in platforms else None):
+        yield
 
 
 def deserialize(data: bytes) -> Exported:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax._src import core
 from jax._src.core import AbstractValue as Aval
 from jax._src.core import (
@@ -23,8 +24,11 @@ from jax._src.interpreters.partial_eval import convert_constvars_jaxpr, dce_jaxp
 from jax._src.source_info_util import user_context
 from jaxlib._jax import Traceback
 
+from jaxship.core import user_code
+from jaxship.core.user_code import Line
+
 _CLOSED_JAXPR = getattr(core, "ClosedJaxpr", Jaxpr)  # One class from JAX 0.11 on.
-_MOVES = frozenset({"transpose", "reshape", "squeeze", "broadcast_in_dim", "slice", "dynamic_slice", "gather", "stage"})
+MOVES = frozenset({"transpose", "reshape", "squeeze", "broadcast_in_dim", "slice", "dynamic_slice", "gather", "stage"})
 _DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
 # Calls that only wrap a jaxpr, and the parameter that holds it.
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr", **dict.fromkeys(_DERIVATIVES, "call_jaxpr")}
@@ -86,6 +90,18 @@ def bind(
     return list(result) if primitive.multiple_results else [result]
 
 
+def bind_anywhere(primitive: Primitive, params: dict[str, Any], arguments: Sequence[Any]) -> list[Any]:
+    """Apply a primitive that has no jaxpr of its own, without the shardings that it was traced with."""
+    result = primitive.bind(*arguments, **{key: None if "sharding" in key else x for key, x in params.items()})
+    return list(result) if primitive.multiple_results else [result]
+
+
+def line_of(traceback: Traceback | None) -> Line | None:
+    return user_code.user_line(
+        Line(frame.file_name, frame.line_num) for frame in (traceback.frames if traceback else ())
+    )
+
+
 def scope_constraints(scope: jax.export.SymbolicScope) -> list[str]:
     return [constraint.debug_str for constraint in scope._explicit_constraints]
 
@@ -115,12 +131,23 @@ def map_nested(eqn: Eqn, change: Callable[[Jaxpr], Jaxpr]) -> Eqn:
     return eqn if all(params[key] is value for key, value in eqn.params.items()) else eqn.replace(params=params)
 
 
-def computed_dtypes(jaxpr: Jaxpr, seen: set[int]) -> Iterator[object]:
+def computed_dtypes(jaxpr: Jaxpr, seen: set[int]) -> Iterator[Any]:
     """The dtype of every result that is computed, not merely moved."""
     seen.add(id(jaxpr))
     for eqn in open_jaxpr(jaxpr)[0].eqns:
         inner = list(nested(eqn))
         for body in inner:
             yield from computed_dtypes(body, seen) if id(body) not in seen else ()
-        if not inner and eqn.primitive.name not in _MOVES:
+        if not inner and eqn.primitive.name not in MOVES:
             yield from (variable.aval.dtype for variable in eqn.outvars if hasattr(variable.aval, "dtype"))
+
+
+def dtypes_by_output(closed: Jaxpr) -> list[frozenset[object]]:
+    """For each output, its own dtype and those of the results that it is computed from."""
+    body, everything = open_jaxpr(closed)[0], frozenset(computed_dtypes(closed, set()))
+    own = [{variable.aval.dtype} for variable in body.outvars]
+    if sum(bool(jax.numpy.issubdtype(dtype, np.inexact)) for dtype in everything) < 2:
+        return [everything | each for each in own]
+    whole, positions = convert_constvars_jaxpr(body), range(len(own))
+    parts = (dce_jaxpr(whole, [other == index for other in positions])[0] for index in positions)
+    return [frozenset(computed_dtypes(part, set())) | each for part, each in zip(parts, own)]

@@ -34,6 +34,8 @@ def fingerprint(steps: Steps) -> Hashable:
             return type(value), *map(parameter, value)
         if jax.export.is_symbolic_dim(value):
             return "dimension", str(value)
+        if isinstance(value, jax.core.Tracer):  # Left in a derivative's jaxpr, by a trace that is over.
+            return _type(value.aval), object()
         if isinstance(value, np.ndarray | np.generic | jax.Array | float | complex):
             array = np.asarray(jax.random.key_data(value) if is_key(value) else value)
             return array.dtype, array.shape, array.tobytes()

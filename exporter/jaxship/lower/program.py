@@ -95,7 +95,7 @@ def lower(transformed: Transformed, name: str, options: CompileOptions) -> Lower
     if options.self_contained:
         main, specs, rules = _with_constants(steps, list(trace.outputs))
     else:
-        main, specs, rules = with_variables(steps, transformed.variables)
+        main, specs, rules = _with_variables(steps, transformed.variables)
     rules += lowerings.rules(stamp, applied.append)
     try:
         exported = exports.export(main, specs, stamp.platforms, rules)
@@ -111,7 +111,7 @@ _Main: TypeAlias = tuple[Callable[..., object], Sequence[object], Rules]
 """A function to lower, its arguments, and the lowerings that it needs."""
 
 
-def with_variables(steps: Steps, variables: Mapping[Source, Variable]) -> _Main:
+def _with_variables(steps: Steps, variables: Mapping[Source, Variable]) -> _Main:
     sources = steps.sources()
 
     def main(weights: Sequence[jax.Array], *inputs: jax.Array) -> list[jax.Array]:

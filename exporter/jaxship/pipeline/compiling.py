@@ -28,7 +28,7 @@ def compile_model(model: Model, options: CompileOptions, notify: Notify) -> Comp
     self_check.run(notify)
     signatures, target = all_signatures(model), options.settings.target
     captured = capture(signatures, model.params, notify, half_io=options.half_io)
-    transformed = transforms.transform(captured, options)
+    transformed = transforms.transform(captured, options, notify)
     entries = {name: _entry(name, signature, transformed, options) for name, signature in signatures.items()}
     if problems := [problem for entry in entries.values() for problem in _problems(entry, target)]:
         raise Refusal(target.name, problems)

@@ -3,38 +3,43 @@
 from collections.abc import Sequence
 
 from jaxship.assemble import signatures
-from jaxship.assemble.compiled import Compiled, Entry
+from jaxship.assemble.compiled import Compiled
 from jaxship.core import Notify
 from jaxship.core.buckets import Buckets
 from jaxship.formats import bundle, layout, records
 from jaxship.formats.manifest import Manifest, SignatureInfo, StampInfo
+from jaxship.formats.records import Probe
 from jaxship.formats.storage.folder import Chunks
 from jaxship.pipeline.publishing import Artifact, Release
 from jaxship.verification import batching, padding, warmup
-from jaxship.verification.trials import Trials
+from jaxship.verification.trials import Trials, trials_of
 
 
 def package(
     compiled: Compiled, buckets: Buckets, examples: Sequence[object], release: Release, notify: Notify
 ) -> Artifact:
     buckets.validate([entry.trace.inputs.request for entry in compiled.entries.values()])
-    trials = Trials(compiled, examples, release.tolerance)
-    padding.require_harmless(compiled, buckets, trials)
+    tried = trials_of(compiled, examples, release.tolerance)
+    padded = {name: padding.require_harmless(trials, buckets, notify) for name, trials in tried.items()}
     if examples:
         notify("the example inputs are stored in the artifact, as its warmup requests and probes")
     files: dict[str, Chunks] = {}
-    parameters, batching_note = batching.plan(compiled, buckets, trials)
+    parameters, batching_note = batching.plan(tried, buckets)
     if parameters:
         files[layout.BATCHING] = [parameters.encode()]
     elif buckets.edges:
         notify(f"no batching parameters are written: {batching_note}")
-    files[layout.WARMUP] = records.encode(warmup.requests(compiled, buckets, trials))
+    files[layout.WARMUP] = records.encode(warmup.requests(tried.values(), buckets))
     files[layout.GRAPH] = [signatures.graph_bytes(compiled, buckets)]
     stages = [stage for entry in compiled.entries.values() for stage in entry.stages]
     files |= {f"assets/{name}": [content] for stage in stages for name, content in stage.assets.items()}
     variables = {variable.name: variable.source for variable in compiled.variables.values()}
     files |= bundle.files(variables)
-    probes, weights_error = trials.probes(notify) if release.runtime else ([], None)
+    probes, errors, infos = list[Probe](), list[float](), {}
+    for name, trials in tried.items():
+        own, costs = trials.probes(compiled.narrowed_weights, notify) if release.runtime else ([], [])
+        probes, errors, infos[name] = probes + own, errors + costs, _info(trials, own, buckets, padded[name])
+    weights_error = max(errors, default=None)
     if probes:
         files[layout.PROBES] = records.encode(probes)
     target, stamp, size = compiled.settings.target, compiled.settings.stamp, sum(s.nbytes for s in variables.values())
@@ -42,7 +47,7 @@ def package(
         target=target.name,
         stamp=StampInfo.of(stamp),
         passes=compiled.passes,
-        signatures={name: _info(entry, buckets, trials.tolerance(name)) for name, entry in compiled.entries.items()},
+        signatures=infos,
         aliases=dict(compiled.aliases),
         batching=batching_note,
     )
@@ -51,6 +56,18 @@ def package(
     )
 
 
-def _info(entry: Entry, buckets: Buckets, tolerance: float) -> SignatureInfo:
-    edges = {name: list(sizes) for name, sizes in buckets.of(entry.trace.inputs.request).items()}
-    return SignatureInfo.of(entry.request, entry.outputs, entry.defaults, buckets=edges, tolerance=tolerance)
+def _info(trials: Trials, probes: Sequence[Probe], buckets: Buckets, padded: dict[str, str]) -> SignatureInfo:
+    entry, tolerances = trials.entry, trials.tolerances(probes)
+    edges, loosest = (
+        {name: list(buckets.edges[name]) for name in padded},
+        max(each.relative for each in tolerances.values()),
+    )
+    return SignatureInfo.of(
+        entry.request,
+        entry.outputs,
+        entry.defaults,
+        buckets=edges,
+        tolerance=loosest,
+        tolerances=tolerances,
+        padding=padded,
+    )

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,8 @@ class ExportResult:
     """Each rewrite that was applied."""
     notices: tuple[str, ...]
     verification: Verification | None = None
+    padding: Mapping[str, str] = field(default_factory=dict)
+    """For each dimension with buckets, whether padding it is "proved" or "tested" to leave the answers alone."""
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -46,7 +48,12 @@ class ExportResult:
     def to_json(self) -> dict[str, Any]:
         where = {"path": os.fspath(self.path), "model_version": self.model_version, "target": self.target}
         what = {"stamp": self.stamp.to_json(), "passes": list(self.passes), "notices": list(self.notices)}
-        return {**where, **what, "verification": self.verification and self.verification.to_json()}
+        return {
+            **where,
+            **what,
+            "verification": self.verification and self.verification.to_json(),
+            "padding": dict(self.padding),
+        }
 
 
 @dataclass(frozen=True)
@@ -98,13 +105,21 @@ def destination(base: PathLike) -> Destination:
 
 def publish(artifact: Artifact, release: Release, notices: Notices) -> ExportResult:
     with release.destination.staging() as staged:
+        if layout.is_globbed(os.path.abspath(str(release.destination))):
+            notices(
+                "TensorFlow takes [ \\ * and ? in a model's path for a pattern; jaxship deploy serves it under another"
+            )
         _write(artifact, Folder(staged), notices)
         verification = _verify(artifact, SavedModel(staged), release.runtime) if release.runtime else None
         _warn_of_broken_clients(release.destination, artifact.manifest, notices)
         for source in artifact.sources:
             source.check_unchanged()
         number, path = release.destination.publish(staged, release.model_version)
-    return ExportResult(path, number, artifact.target.name, artifact.stamp, artifact.passes, notices.all, verification)
+    # Sorted, so that a dimension which is only tested in one signature is not called proved.
+    verdicts = sorted(item for info in artifact.manifest.signatures.values() for item in info.padding.items())
+    return ExportResult(
+        path, number, artifact.target.name, artifact.stamp, artifact.passes, notices.all, verification, dict(verdicts)
+    )
 
 
 def publish_file(content: bytes, path: Path) -> None:

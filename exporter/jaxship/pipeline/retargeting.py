@@ -5,8 +5,6 @@ import functools
 from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
-
 from jaxship.core import JaxshipError, Notify
 from jaxship.core.problems import Refusal
 from jaxship.formats import Probe, SavedModel, call_module, layout, records
@@ -57,9 +55,7 @@ def package(source: SavedModel, rewritten: Rewritten, target: Target, release: R
     old, stamp, size = source.manifest, rewritten.stamps[0], sum(path.stat().st_size for path in kept.values())
     signatures = old.signatures if old else source.signatures
     if release.tolerance is not None:
-        signatures = {
-            name: msgspec.structs.replace(info, tolerance=release.tolerance) for name, info in signatures.items()
-        }
+        signatures = {name: info.with_tolerance(release.tolerance) for name, info in signatures.items()}
     described = Manifest(
         target=target.name,
         stamp=StampInfo.of(stamp),

@@ -9,6 +9,7 @@ import itertools
 import os
 import re
 import signal
+import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ import msgspec
 import numpy as np
 
 from jaxship.core import Array, JaxshipError, PathLike, UsageError, dtypes
-from jaxship.formats import SavedModel
+from jaxship.formats import SavedModel, layout
 from jaxship.formats.wire_pb2 import SignatureDef
 from jaxship.runtime import install, worker
 from jaxship.runtime.child import Child, Died
@@ -117,7 +118,11 @@ class TensorFlow(contextlib.AbstractContextManager["TensorFlow"]):
         return version
 
     def load(self, folder: Path) -> Session:
-        reply, _ = self.request({"do": "load", "path": str(folder.absolute())})
+        with tempfile.TemporaryDirectory(prefix="jaxship-") as scratch:
+            if layout.is_globbed(folder := folder.absolute()):
+                Path(scratch, "model").symlink_to(folder)
+                folder = Path(scratch, "model")
+            reply, _ = self.request({"do": "load", "path": str(folder)})
         return Session(self, reply["model"], reply["seconds"])
 
     def request(self, message: worker.Message, blobs: Sequence[bytes] = ()) -> worker.Reply:

@@ -47,7 +47,7 @@ def write(plan: Plan, out: Path, keep: int, image: str | None, replicas: tuple[i
         with staging(out) as staged:
             for model in plan.models:
                 for version in model.versions:
-                    link_or_copy(SavedModel(version.path).files(), staged / model.name / str(version.number))
+                    link_or_copy(SavedModel(version.path).files(), staged / model.folder / str(version.number))
             with locked(out):
                 for name, text in contents.items():
                     (out / name).write_text(text, encoding="utf-8")  # In place, since Compose mounts models.config.

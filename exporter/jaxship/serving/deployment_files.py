@@ -44,7 +44,7 @@ def models_config(plan: Plan, keep: int) -> str:
     config = wire.ModelServerConfig()
     for model in plan.models:
         entry = config.model_config_list.config.add(
-            name=model.name, base_path=f"/models/{model.name}", model_platform="tensorflow"
+            name=model.name, base_path=f"/models/{model.folder}", model_platform="tensorflow"
         )
         if model.labels:  # A labelled version must stay loaded, however many newer ones appear.
             entry.model_version_policy.specific.versions.extend(version.number for version in model.versions)
@@ -78,7 +78,10 @@ def compose(plan: Plan) -> str:
         "entrypoint": [_SERVER],
         "command": _arguments(plan),
         "ports": [f"127.0.0.1:{port}:{port}" for port in (GRPC_PORT, REST_PORT)],
-        "volumes": [mount("./models.config", _CONFIG), *(mount(str(m.base), f"/models/{m.name}") for m in plan.models)],
+        "volumes": [
+            mount("./models.config", _CONFIG),
+            *(mount(str(m.base), f"/models/{m.folder}") for m in plan.models),
+        ],
         "restart": "unless-stopped",
     }
     if plan.gpu:

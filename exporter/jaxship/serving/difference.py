@@ -90,7 +90,7 @@ def _drift(before: SavedModel, after: SavedModel, runtime: Runtime, changes: lis
         return {}
     drift, moved = dict[str, float](), dict[str, str]()
     for probe, answer in zip(probes, answers):
-        tolerance = before.signatures[probe.signature].tolerance
+        tolerance = before.signatures[probe.signature].accepted
         result = compare(
             {name: answer.outputs[name] for name in probe.outputs}, probe.outputs, tolerance, "the old version"
         )

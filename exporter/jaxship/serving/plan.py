@@ -2,6 +2,7 @@
 
 import os
 import re
+import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,11 @@ class ServedModel:
     versions: Sequence[Version]
     """Those that the server will load."""
     labels: Mapping[str, int]
+
+    @property
+    def folder(self) -> str:
+        """Its base folder's name on the server, which TensorFlow must not take for a pattern."""
+        return urllib.parse.quote(self.name, safe="") if layout.is_globbed(self.name) else self.name
 
 
 @dataclass(frozen=True)

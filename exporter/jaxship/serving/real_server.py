@@ -6,7 +6,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from jaxship.formats import layout
 from jaxship.serving.plan import GRPC_PORT, REST_PORT, Plan
+from jaxship_versions.errors import JaxshipError
 
 _SERVER = "tensorflow_model_server"
 
@@ -29,6 +31,11 @@ def command(program: str, plan: Plan, host: str, port: int) -> list[str]:
         return [*ports, f"--model_name={model.name}", f"--model_base_path={base}", *plan.flags]
 
     if program != "docker":
+        if layout.is_globbed(model.base):
+            raise JaxshipError(
+                f"TensorFlow would take the [ \\ * or ? in {model.base} for a pattern",
+                fix="rename the folder, or pass --trial",
+            )
         return [program, *arguments(model.base, port)]
     mount = io.StringIO()  # Docker reads --mount as a row of CSV.
     csv.writer(mount, lineterminator="").writerow(

@@ -113,7 +113,7 @@ def judge_answers(
                 failure = str(error)
             else:
                 if probe.outputs:
-                    comparison = compare(answer, probe.outputs, model.signatures[name].tolerance, reference)
+                    comparison = compare(answer, probe.outputs, model.signatures[name].accepted, reference)
                     errors.append(comparison.error)
                     failure = comparison.mismatch
             if failure:

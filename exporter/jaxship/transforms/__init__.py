@@ -8,8 +8,10 @@ from jaxship.capture.steps import Steps
 from jaxship.capture.trace import Captured
 from jaxship.capture.weights.registry import Weights
 from jaxship.core import Source
+from jaxship.core.notices import Notify
 from jaxship.core.options import CompileOptions
 from jaxship.transforms import folding, layouts, variables
+from jaxship.transforms.folded import Folded
 from jaxship.transforms.variables import Variable
 
 FOLD = "fold_weights"
@@ -43,12 +45,12 @@ class Transformed:
     rewrites: tuple[str, ...]
 
 
-def transform(captured: Captured, options: CompileOptions) -> Transformed:
+def transform(captured: Captured, options: CompileOptions, notify: Notify) -> Transformed:
     programs = [trace.steps for trace in captured.traces.values()]
     for change in TRANSFORMS if options.fold else ():
         programs = change(programs, captured.weights, options)
     sources = [source for program in programs for source in program.sources()]
     nested = {source for program in programs for source in program.nested_weights}
-    stored = variables.plan(sources, captured.weights, options.weights_dtype, nested)
-    folded = any(isinstance(source, folding.Folded) for source in sources)
+    stored = variables.plan(sources, captured.weights, options.weights_dtype, nested, notify)
+    folded = any(isinstance(source, Folded) for source in sources)
     return Transformed(captured, dict(zip(captured.traces, programs)), stored, (FOLD,) * folded)

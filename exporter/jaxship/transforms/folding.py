@@ -1,63 +1,34 @@
 """Work that depends on weights alone is done once, at export, and its results become the variables.
 
-XLA would repeat it on every request. Results are computed with NumPy, one at a time, while the bundle is written.
+XLA would repeat it on every request. Results are computed one at a time, while the bundle is written.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from jaxship.capture.steps import Step, Steps, Value
 from jaxship.capture.weights.registry import Weights
-from jaxship.core import Array, dtypes
-from jaxship.core.sources import Source, array_chunks
+from jaxship.core import dtypes
+from jaxship.core.sources import Source
 from jaxship.jax_compat import Aval
-from jaxship.transforms import numpy_rules
+from jaxship.transforms import folding_rules
+from jaxship.transforms.folded import Evaluator, Folded, Node
 
 # Computing one result may hold this much, which keeps an export's memory flat in the size of the model.
 _MAX_WORKING_BYTES = 160 * 2**20
 _MAX_DEPTH = 64
 
 
-@dataclass(eq=False)
-class _Node:
-    """A value computed from weights and constants. Equal computations share one node, across signatures too."""
-
-    aval: Aval
-    source: Source | None = None
-    constant: Any = None
-    step: Step | None = None
-    result: int = 0
-    inputs: Sequence[_Node] = ()
-    leaves: dict[Source, None] = field(default_factory=dict)
-    working_bytes: int = 0
-    depth: int = 0
-
-    @property
-    def nbytes(self) -> int:
-        return int(math.prod(self.aval.shape) * self.aval.dtype.itemsize)
-
-    @property
-    def worth_storing(self) -> bool:
-        """Reshapes cost nothing at serving, and broadcasts and upcasts would grow the artifact."""
-        if self.step is None or self.step.primitive.name in numpy_rules.FREE:
-            return False
-        widest = max(leaf.dtype.itemsize for leaf in self.leaves)
-        return self.aval.dtype.itemsize <= widest and self.nbytes <= sum(leaf.nbytes for leaf in self.leaves)
-
-
 def fold(programs: Sequence[Steps], weights: Weights, *, layout_only: bool) -> list[Steps]:
     """Give weight-only values their own sources. `layout_only` moves elements without changing any."""
-    interned: dict[Hashable, _Node] = {}
-    nodes: dict[Value, _Node] = {}
-    wanted: list[_Node] = []
+    interned: dict[Hashable, Node] = {}
+    nodes: dict[Value, Node] = {}
+    wanted: list[Node] = []
     for program in programs:
         for step in program.steps:
             inputs = [_node(value, nodes, interned) for value in step.inputs]
@@ -69,8 +40,8 @@ def fold(programs: Sequence[Steps], weights: Weights, *, layout_only: bool) -> l
                 nodes.update(zip(step.outputs, results))
         wanted += [node for value in program.outputs if (node := _node(value, nodes, interned))]
         wanted += [_leaf(source, interned) for source in program.nested_weights]
-    known: dict[_Node, Array] = {}
-    stored = {node: Folded(node, weights, known) for node in _never_growing(_retreat(wanted)) if node.step}
+    evaluator = Evaluator()
+    stored = {node: Folded(node, weights, evaluator) for node in _never_growing(_retreat(wanted)) if node.step}
     folded = {value: dataclasses.replace(value, source=stored[node]) for value, node in nodes.items() if node in stored}
     return [program.substituted(folded).pruned() for program in programs]
 
@@ -80,32 +51,34 @@ def _is_plain(aval: Aval) -> bool:
     return isinstance(dtype, np.dtype) and dtypes.in_tensorflow(dtype) and all(isinstance(d, int) for d in aval.shape)
 
 
-def _leaf(source: Source, interned: dict[Hashable, _Node]) -> _Node:
+def _leaf(source: Source, interned: dict[Hashable, Node]) -> Node:
     if source not in interned:
-        interned[source] = _Node(source, source, leaves={source: None}, working_bytes=source.nbytes)
+        interned[source] = Node(source, source, leaves={source: None}, working_bytes=source.nbytes)
     return interned[source]
 
 
-def _node(value: Value, nodes: dict[Value, _Node], interned: dict[Hashable, _Node]) -> _Node | None:
+def _node(value: Value, nodes: dict[Value, Node], interned: dict[Hashable, Node]) -> Node | None:
     if value.source is not None:
         return _leaf(value.source, interned)
     if value.constant is not None and _is_plain(value.aval):
         array = np.asarray(value.constant, value.aval.dtype)
-        return interned.setdefault((array.dtype, array.shape, array.tobytes()), _Node(value.aval, constant=array))
+        return interned.setdefault((array.dtype, array.shape, array.tobytes()), Node(value.aval, constant=array))
     return nodes.get(value)
 
 
-def _apply(step: Step, inputs: list[_Node], interned: dict[Hashable, _Node], layout_only: bool) -> list[_Node] | None:
+def _apply(step: Step, inputs: list[Node], interned: dict[Hashable, Node], layout_only: bool) -> list[Node] | None:
     if not all(_is_plain(value.aval) for value in (*step.inputs, *step.outputs)):
         return None
-    if not numpy_rules.can_evaluate(step, layout_only=layout_only):
+    if not folding_rules.can_evaluate(step, layout_only=layout_only):
         return None
     leaves = {leaf: None for node in inputs for leaf in node.leaves}
     depth = 1 + max((node.depth for node in inputs), default=0)
-    results = []
+    results, arithmetic = [], not folding_rules.is_layout(step) or any(node.arithmetic for node in inputs)
     for index, value in enumerate(step.outputs):
-        node = _Node(value.aval, step=step, result=index, inputs=inputs, leaves=leaves, depth=depth)
-        fresh = 0 if step.primitive.name in numpy_rules.VIEWS else node.nbytes
+        node = Node(
+            value.aval, step=step, result=index, inputs=inputs, leaves=leaves, depth=depth, arithmetic=arithmetic
+        )
+        fresh = 0 if step.primitive.name in folding_rules.VIEWS else node.nbytes
         node.working_bytes = fresh + sum(operand.working_bytes for operand in set(inputs))
         if node.working_bytes > _MAX_WORKING_BYTES or depth > _MAX_DEPTH:
             return None
@@ -113,7 +86,7 @@ def _apply(step: Step, inputs: list[_Node], interned: dict[Hashable, _Node], lay
     return results
 
 
-def _retreat(wanted: Iterable[_Node]) -> list[_Node]:
+def _retreat(wanted: Iterable[Node]) -> list[Node]:
     """What to store for each wanted value: itself, or else what it is computed from."""
     pending, seen, stored = list(wanted)[::-1], set(), []
     while pending:
@@ -127,7 +100,7 @@ def _retreat(wanted: Iterable[_Node]) -> list[_Node]:
     return stored
 
 
-def _never_growing(stored: Sequence[_Node]) -> Iterator[_Node]:
+def _never_growing(stored: Sequence[Node]) -> Iterator[Node]:
     """Leave out each group of results that share weights and together outweigh them, as a tied embedding would."""
     parents: dict[Source, Source] = {}
 
@@ -146,33 +119,3 @@ def _never_growing(stored: Sequence[_Node]) -> Iterator[_Node]:
         leaves = {leaf for node in group for leaf in node.leaves}
         if sum(node.nbytes for node in group) <= sum(leaf.nbytes for leaf in leaves):
             yield from group
-
-
-class Folded(Source):
-    def __init__(self, node: _Node, weights: Weights, known: dict[_Node, Array]) -> None:
-        """`known` is shared: the slices of one stacked weight are written one after another, and need it once."""
-        assert node.step
-        first, *others = node.leaves
-        name = f"{weights.name(first)}{f'+{len(others)}' if others else ''}:{node.step.primitive.name}"
-        super().__init__(name, node.aval.shape, node.aval.dtype)
-        self._node, self._known = node, known
-
-    def chunks(self) -> Iterator[Array]:
-        needed, pending = set(), [self._node]
-        while pending:
-            if (node := pending.pop()) not in needed:
-                needed.add(node)
-                pending += node.inputs
-        for node in set(self._known) - needed:
-            del self._known[node]
-        with np.errstate(all="ignore"):
-            return array_chunks(self._evaluate(self._node))
-
-    def _evaluate(self, node: _Node) -> Array:
-        if node not in self._known:
-            if node.step is None:
-                self._known[node] = node.constant if node.source is None else node.source.read()
-            else:
-                operands = [self._evaluate(operand) for operand in node.inputs]
-                self._known[node] = numpy_rules.evaluate(node.step, operands)[node.result]
-        return self._known[node]

@@ -1,6 +1,6 @@
 """How each weight is stored as a TensorFlow variable: under what name, and in what dtype."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 import jax
@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxship.capture.weights.registry import Weights
 from jaxship.core import DType, dtypes
+from jaxship.core.notices import Notify
 from jaxship.core.sources import Bits, Converted, Source
 
 
@@ -26,10 +27,16 @@ class Variable:
 
 
 def plan(
-    sources: Iterable[Source], weights: Weights, floats: DType | None, nested: Collection[Source]
+    sources: Iterable[Source], weights: Weights, floats: DType | None, nested: Collection[Source], notify: Notify
 ) -> dict[Source, Variable]:
     """`floats` is a narrower type for floating weights. `nested` ones are restored by a plain conversion."""
     variables, taken, counts = {}, set(), dict[str, int]()
+    first: list[str] = []
+
+    def underflow(name: str) -> None:
+        first[:] = first or [name]
+        notify(f"some values are too small for {floats} and are stored as zero, first in weight {first[0]!r}")
+
     for source in dict.fromkeys(sources):
         # The bundle keeps the empty key for its header, and keys that start with NUL for slices.
         name = wish = weights.name(source).lstrip("\0") or "weight"
@@ -37,13 +44,15 @@ def plan(
             counts[wish] = counts.get(wish, 1) + 1
             name = f"{wish}~{counts[wish]}"
         taken.add(name)
-        variables[source] = Variable(name, _stored(source, floats, source in nested), source.dtype)
+        variables[source] = Variable(name, _stored(source, floats, source in nested, underflow), source.dtype)
     return variables
 
 
-def _stored(source: Source, floats: DType | None, nested: bool) -> Source:
+def _stored(source: Source, floats: DType | None, nested: bool, underflow: Callable[[str], None]) -> Source:
     if floats and dtypes.is_float(source.dtype) and source.dtype.itemsize > floats.itemsize:
-        return Converted(source, floats, fix="store weights as bfloat16, which has the range of float32")
+        return Converted(
+            source, floats, fix="store weights as bfloat16, which has the range of float32", underflow=underflow
+        )
     if dtypes.in_tensorflow(source.dtype):
         return source
     if dtypes.is_integer(source.dtype):

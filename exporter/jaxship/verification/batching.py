@@ -1,37 +1,40 @@
 """Per-model batching parameters for TF Serving, where merging requests is safe."""
 
+import functools
 import itertools
+import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from google.protobuf import text_format
 
-from jaxship.assemble.compiled import Compiled, Entry
-from jaxship.core import dtypes, samples
+from jaxship.assemble.compiled import Entry
 from jaxship.core.buckets import Buckets
-from jaxship.core.compare import compare
 from jaxship.formats import wire_pb2 as wire
+from jaxship.transforms import dimensions
+from jaxship.verification.made_up import Maker
 from jaxship.verification.trials import Trials
 
 ENABLED = "enabled"
 _QUEUEING = {"batch_timeout_micros": 1000, "max_enqueued_batches": 100}
 
 
-def plan(compiled: Compiled, buckets: Buckets, trials: Trials) -> tuple[str | None, str]:
+def plan(signatures: Mapping[str, Trials], buckets: Buckets) -> tuple[str | None, str]:
     """The text of `batching_params.pbtxt` and ENABLED, or None and why not. The server batches all or nothing."""
-    for name, entry in compiled.entries.items():
-        if reason := _shape_obstacle(entry):
+    for name, trials in signatures.items():
+        if reason := _shape_obstacle(trials.entry):
             return None, f"signature {name!r} {reason}"
-    batch = {name: entry.request.variables[0] for name, entry in compiled.entries.items()}
+    batch = {name: trials.entry.request.variables[0] for name, trials in signatures.items()}
     for variable in batch.values():
         if variable not in buckets.edges:
             return None, f"the batch dimension {variable!r} has no buckets"
     if len(edges := {buckets.edges[variable] for variable in batch.values()}) > 1:
         return None, "the signatures' batch dimensions have different buckets"
     (sizes,) = edges
-    for name, entry in compiled.entries.items():
-        if _rows_interact(name, entry, batch[name], trials):
-            return None, f"signature {name!r} gives a row an answer that depends on its place or on the other rows"
+    for name, trials in signatures.items():
+        if reason := _row_obstacle(trials, batch[name], buckets):
+            return None, f"signature {name!r} {reason}"
     values = {"max_batch_size": sizes[-1], **_QUEUEING}
     lines: list[dict[str, Any]] = [{name: {"value": value}} for name, value in values.items()]
     lines += [{"allowed_batch_sizes": [size]} for size in sizes]
@@ -56,19 +59,34 @@ def _shape_obstacle(entry: Entry) -> str | None:
     return None
 
 
-def _rows_interact(name: str, entry: Entry, batch: str, trials: Trials) -> bool:
+def _row_obstacle(trials: Trials, batch: str, buckets: Buckets) -> str | None:
+    """Rows are independent if the batch is only mapped over. If it is also indexed or counted, that is tested."""
+    sites = [site for own in dimensions.follow(trials.entry.trace.expanded, batch).sites for site in own]
+    mixing = [site for site in sites if site.mixes]
+    if not mixing and not (sites and _rows_interact(trials, batch, buckets)):
+        return None
+    site = (mixing or sites)[0]
+    line = os.path.basename(site.location or "")  # The manifest holds no local path.
+    where = f"{batch} is {site.verb}{line and f' at {line}'}"
+    return (
+        f"{'may give' if mixing else 'gives'} a row an answer that depends on its place or on the other rows: {where}"
+    )
+
+
+def _rows_interact(trials: Trials, batch: str, buckets: Buckets) -> bool:
     """Whether rows are answered differently beside other rows, as they would be in a merged batch."""
-    request = entry.trace.inputs.request
-    small, *larger = (sizes[batch] for sizes in itertools.islice(request.sizes({batch: [2, 4]}), 64))
+    request = trials.entry.trace.inputs.request
+    small, *larger = (sizes[batch] for sizes in itertools.islice(request.sizes({batch: [2, 5]}), 64))
     large = next((size for size in larger if size > small), None)
     if large is None:
         return True
-    alone = trials.core_request(name, {batch: small})
-    expected, others = trials.core(name, alone), samples.seeded(request, {batch: large - small}, gentle=True, seed=1)
-    for factor, leading in ((1, True), (50, False), (-50, True)):  # Large neighbours give a shared maximum away.
-        loud = {key: x * x.dtype.type(factor) if dtypes.is_inexact(x.dtype) else x for key, x in others.items()}
-        merged = {key: np.concatenate([loud[key], x] if leading else [x, loud[key]]) for key, x in alone.items()}
-        own = {key: rows[-small:] if leading else rows[:small] for key, rows in trials.core(name, merged).items()}
-        if compare(own, expected, trials.tolerance(name)).mismatch:
+    maker, answer = Maker(trials, buckets.fill(request)), functools.partial(trials.reference.answer, hurried=True)
+    styles = maker.styles(squared=True)
+    for (seed, style), leading in itertools.product(enumerate(styles * 2), (True, False)):
+        alone = maker.make({batch: small}, styles[seed % 2], seed)
+        others = maker.make({batch: large - small}, style, seed + 100)
+        merged = {key: np.concatenate([others[key], x] if leading else [x, others[key]]) for key, x in alone.items()}
+        own = {key: rows[-small:] if leading else rows[:small] for key, rows in answer(merged).items()}
+        if trials.mismatch(own, answer(alone), alone, "the request alone"):
             return True
     return False

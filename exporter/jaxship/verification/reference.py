@@ -1,82 +1,164 @@
-"""JAX's answer to a request, from the user's own function."""
+"""JAX's answers, on the CPU, whose arithmetic is that of the runtimes we compare with."""
 
-import contextlib
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxship.assemble.compiled import Entry
-from jaxship.capture import closures
-from jaxship.capture.trace import Trace
-from jaxship.core import Array, JaxshipError, Source, user_code
+from jaxship.capture import closures, trees
+from jaxship.capture import trace as tracing
+from jaxship.capture.steps import Step, Steps, Value
+from jaxship.capture.weights import memory
+from jaxship.capture.weights.registry import is_key
+from jaxship.core import dtypes, user_code
+from jaxship.core.dtypes import Array
+from jaxship.core.sources import Converted, Source
 from jaxship.core.user_code import hand_over
-from jaxship.jax_compat import exports
-from jaxship.lower import lowerings, program
+from jaxship.jax_compat import exports, jaxprs
+from jaxship.lower import lowerings
 from jaxship.transforms.variables import Variable
+from jaxship_versions.errors import JaxshipError
+
+Arrays: TypeAlias = Mapping[str, Array]
+
+_NOISE_SEEDS = 4
 
 
 class Reference:
-    """Runs traces on the CPU, whose arithmetic is that of the runtimes we compare with. Each weight is read once."""
+    """Of one signature. `values` holds the weights that have been read, for all signatures."""
 
-    def __init__(self, variables: Mapping[Source, Variable]) -> None:
-        self._variables = variables
-        self._values: dict[Source, Array] = {}
+    def __init__(self, entry: Entry, variables: Mapping[Source, Variable], values: dict[Source, Array]) -> None:
+        self._entry, self._variables, self._values = entry, variables, values
         self._compiled: dict[Hashable, jax.stages.Compiled] = {}
 
-    def answer(self, trace: Trace, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        used = set(trace.steps.sources())
-        sources = [source for source in trace.parameters if source in used]
+    def answer(self, inputs: Arrays, *, hurried: bool = False) -> dict[str, Array]:
+        """From the user's own function and objects. `hurried` compiles faster, and may round differently."""
+        function, arguments = self._own
+        return self._call("own", function, arguments, inputs, hurried)
 
-        def function(values: Sequence[jax.Array], arguments: Sequence[jax.Array]) -> dict[str, jax.Array]:
-            known = dict(zip(sources, values))
-            return trace.function(
-                [known[s] if s in known else jnp.zeros(s.shape, s.dtype) for s in trace.parameters], arguments
-            )
+    @functools.cached_property
+    def _own(self) -> tuple[Callable[..., object], list[Any]]:
+        """As the user would call it under `jax.jit`: arrays are arguments, and the rest is closed over."""
+        callee, used = self._entry.trace.own(), set(self._entry.trace.steps.sources())
+        used |= {source.source for source in used if isinstance(source, Converted)}
+        try:
+            leaves, structure = jax.tree.flatten(callee.weights)
+            rebuild = structure.unflatten
+        except (TypeError, ValueError):  # JAX cannot sort keys of mixed types, so the user cannot have either.
+            paths, rebuild = trees.flatten(callee.weights)
+            leaves = [leaf for _, leaf in paths]
+        arrays = {index: array for index, leaf in enumerate(leaves) if (array := self._on_host(leaf, used)) is not None}
 
-        return self._call(trace, function, sources, inputs, "original")
+        def function(values: Sequence[jax.Array], arguments: Sequence[jax.Array]) -> object:
+            given = {index: tracing.restore(leaves[index], value) for index, value in zip(arrays, values)}
+            return callee.call(rebuild([given.get(index, leaf) for index, leaf in enumerate(leaves)]), arguments)
 
-    def answer_with_stored_weights(self, entry: Entry, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """The same, with each weight rounded as it is stored."""
-        stored = [self._variables[source].source for source in entry.steps.sources()]
+        return function, list(arrays.values())
 
-        def function(values: Sequence[jax.Array], arguments: Sequence[jax.Array]) -> dict[str, jax.Array]:
-            # The steps have symbolic shapes, which only an exported function can be called with.
-            main, specs, _ = program.with_variables(entry.steps, self._variables)
-            rules = lowerings.reference_rules() + closures.constant_rules(lambda index: stored[index].read())
-            weights = values if values or arguments else [program.SPARE_ARGUMENT]
-            return dict(zip(entry.trace.outputs, exports.export(main, specs, ["cpu"], rules).call(weights, *arguments)))
+    def _on_host(self, leaf: Any, used: set[Source]) -> object:
+        """A weight as an argument that is tied to no device. None for what is not an array of numbers."""
+        leaf = leaf[...] if isinstance(leaf, jaxprs.Ref) else jax.random.key_data(leaf) if is_key(leaf) else leaf
+        if not memory.is_array(leaf) or (
+            isinstance(leaf, Source | np.ndarray | np.generic) and not dtypes.is_numeric(leaf.dtype)
+        ):
+            return None
+        if isinstance(leaf, Source):  # If one that we leave unread does matter, the answers will differ.
+            return self._read(leaf) if leaf in used else np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape)
+        if getattr(leaf, "weak_type", False) or (isinstance(leaf, np.ndarray) and leaf.dtype.isnative):
+            return leaf
+        return memory.source_of(leaf, "").read()
 
-        return self._call(entry.trace, function, stored, inputs, "stored")
+    def _read(self, source: Source) -> Array:
+        if source not in self._values:
+            self._values[source] = source.read()
+        return self._values[source]
+
+    def answer_with_stored_weights(self, inputs: Arrays) -> dict[str, Array]:
+        """From the transformed steps, with each weight rounded as it is stored."""
+        steps, variables = self._entry.steps, self._variables
+
+        def main(values: Sequence[jax.Array], arguments: Sequence[jax.Array]) -> dict[str, jax.Array]:
+            weights = {source: variables[source].restore(value) for source, value in zip(steps.sources(), values)}
+            return dict(zip(self._entry.trace.outputs, steps.run(weights, arguments)))
+
+        return self._run("stored", steps, main, [self._read(variables[s].source) for s in steps.sources()], inputs)
+
+    def noise(self, inputs: Arrays) -> dict[str, Array]:
+        """How far each element of the answer moves when every result on its way is rounded a little differently."""
+        steps = self._entry.trace.expanded
+
+        def main(values: Sequence[jax.Array], arguments: Sequence[jax.Array]) -> dict[str, jax.Array]:
+            (*weights, seed), phases = values, itertools.count()
+
+            def shake(step: Step, results: list[jax.Array]) -> list[jax.Array]:
+                exact = step.primitive.name in jaxprs.MOVES
+                return results if exact else [_shaken(x, seed, next(phases)) for x in results]
+
+            shaken = [_shaken(x, seed, next(phases)) for x in arguments]
+            return dict(zip(self._entry.trace.outputs, steps.run(dict(zip(steps.sources(), weights)), shaken, shake)))
+
+        weights = list(map(self._read, steps.sources()))
+        still, *moved = (
+            self._run("noise", steps, main, [*weights, np.float32(seed)], inputs) for seed in range(1 + _NOISE_SEEDS)
+        )
+        with np.errstate(all="ignore"):
+            distances = {name: [np.abs(each[name].astype(complex) - x) for each in moved] for name, x in still.items()}
+        return {name: np.nan_to_num(np.max(found, 0), nan=0, posinf=0) for name, found in distances.items()}
+
+    def intermediates(self, wanted: Sequence[Value], inputs: Arrays) -> dict[Value, Array]:
+        """The values of some of the expanded steps' results."""
+        steps = dataclasses.replace(self._entry.trace.expanded, outputs=list(wanted))
+
+        def main(values: Sequence[jax.Array], arguments: Sequence[jax.Array]) -> dict[str, jax.Array]:
+            return {str(i): x for i, x in enumerate(steps.run(dict(zip(steps.sources(), values)), arguments))}
+
+        found = self._run(tuple(wanted), steps, main, list(map(self._read, steps.sources())), inputs)
+        return {value: found[str(index)] for index, value in enumerate(wanted)}
+
+    def _run(
+        self, kind: Hashable, steps: Steps, main: Callable[..., object], weights: Sequence[Any], inputs: Arrays
+    ) -> dict[str, Array]:
+        """Steps have symbolic shapes, which only an exported function can be called with. Nested weights come first."""
+
+        def function(values: Sequence[jax.Array], arguments: Sequence[jax.Array]) -> object:
+            rules = lowerings.reference_rules() + closures.constant_rules(weights.__getitem__)
+            specs = [[jax.ShapeDtypeStruct(x.shape, x.dtype) for x in values], steps.input_specs()]
+            return exports.export(main, specs, ["cpu"], rules).call(values, arguments)
+
+        return self._call(kind, function, weights, inputs, kind != "stored")
 
     def _call(
-        self,
-        trace: Trace,
-        function: Callable[..., object],
-        sources: Sequence[Source],
-        inputs: Mapping[str, Array],
-        kind: str,
+        self, kind: Hashable, function: Callable[..., object], weights: Sequence[Any], inputs: Arrays, hurried: bool
     ) -> dict[str, Array]:
-        for source in sources:
-            if source not in self._values:
-                self._values[source] = source.read()
-        arguments = (
-            [self._values[s] for s in sources],
-            [inputs[i.name].astype(i.argument_dtype) for i in trace.inputs.leaves],
-        )
-        key = trace.name, kind, tuple(array.shape for array in arguments[1])
-        with _explained(trace.name), jax.default_device(jax.devices("cpu")[0]):
-            if key not in self._compiled:
-                self._compiled[key] = exports.compile_with_rules(function, arguments, lowerings.reference_rules())
-            return {name: np.array(value) for name, value in hand_over(self._compiled[key], *arguments).items()}
+        trace = self._entry.trace
+        arrays = [inputs[leaf.name].astype(leaf.argument_dtype) for leaf in trace.inputs.leaves]
+        key = kind, hurried, tuple(array.shape for array in arrays)
+        try:
+            with exports.on_the_cpu():
+                if key not in self._compiled:
+                    self._compiled[key] = exports.compile_with_rules(
+                        function, (weights, arrays), lowerings.reference_rules(), hurried=hurried
+                    )
+                results = hand_over(self._compiled[key], weights, arrays)
+                return {name: np.array(value) for name, value in hand_over(jax.block_until_ready, results).items()}
+        except Exception as error:
+            if isinstance(error, JaxshipError) or user_code.is_our_bug(error):
+                raise
+            message = f"JAX cannot run signature {trace.name!r} on the CPU to compare with"
+            raise user_code.failure(message, error) from error
 
 
-@contextlib.contextmanager
-def _explained(signature: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, JaxshipError) or user_code.is_our_bug(error):
-            raise
-        raise user_code.failure(f"JAX cannot run signature {signature!r} on the CPU to compare with", error) from error
+def _shaken(x: jax.Array, seed: jax.Array, phase: int) -> jax.Array:
+    """Up to two units in the last place away, unless `seed` is zero. Whole numbers, such as a mask's, are exact."""
+    if not isinstance(getattr(x, "dtype", None), np.dtype) or not dtypes.is_inexact(x.dtype) or x.dtype.itemsize < 2:
+        return x
+    size = jnp.abs(x).astype(np.float32)
+    scrambled = jax.lax.bitcast_convert_type(size, np.uint32) * np.uint32(2654435761) >> 20
+    shift = 2 * float(jnp.finfo(x.dtype).eps) * jnp.sin(seed * (scrambled.astype(np.float32) + phase))
+    return jnp.where(size == jnp.round(size), x, x + x * shift.astype(x.dtype))

@@ -1,84 +1,139 @@
-"""Asking JAX about a compiled model: the requests to try, and its answers to them."""
+"""Asking JAX about a compiled signature: the requests to try, its answers, and how closely they must be met."""
 
-from collections.abc import Mapping, Sequence
+import functools
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from jaxship.assemble.compiled import Compiled
-from jaxship.core import Array, Notify, dtypes, samples
-from jaxship.core.compare import compare, tolerance_for
-from jaxship.formats import Probe, inputs
-from jaxship.verification.reference import Reference
+from jaxship.assemble.compiled import Compiled, Entry
+from jaxship.core import dtypes, samples
+from jaxship.core.compare import Tolerance, compare, typical
+from jaxship.core.dtypes import Array
+from jaxship.core.notices import Notify
+from jaxship.core.sources import Source
+from jaxship.formats import inputs
+from jaxship.formats.records import Probe
+from jaxship.verification.reference import Arrays, Reference
+from jaxship_versions.errors import JaxshipError
+
+_NOISE_MARGIN = 16
+# An output that is smaller than this may be what rounding left of larger values, which only its noise can tell.
+_SMALL = 0.01
 
 
 class Trials:
-    def __init__(self, compiled: Compiled, examples: Sequence[object], tolerance: float | None) -> None:
-        self._compiled, self._tolerance = compiled, tolerance
-        self._reference = Reference(compiled.variables)
-        requests = {name: (entry.request, entry.defaults) for name, entry in compiled.entries.items()}
-        fitted = [inputs.conform_example(example, requests) for example in examples]
-        self.examples: dict[str, list[dict[str, Array]]] = {
-            name: [{**entry.defaults, **example[name]} for example in fitted if name in example]
-            for name, entry in compiled.entries.items()
+    """Of one signature."""
+
+    def __init__(self, entry: Entry, reference: Reference, examples: Sequence[Arrays], tolerance: float | None) -> None:
+        self.entry, self.reference, self.name = entry, reference, entry.trace.name
+        self.examples = [{**entry.defaults, **example} for example in examples]
+        own = {name: Tolerance.of(computed) for name, computed in entry.trace.computed_dtypes.items()}
+        self.core_tolerances = {
+            name: Tolerance(t.relative if tolerance is None else tolerance, t.absolute) for name, t in own.items()
         }
+        """For the outputs of the JAX function alone, with no TensorFlow ops around it."""
 
-    def tolerance(self, signature: str) -> float:
-        computed = self._compiled.entries[signature].trace.computed_dtypes
-        return tolerance_for(computed) if self._tolerance is None else self._tolerance
+    @functools.cached_property
+    def core_examples(self) -> list[dict[str, Array]]:
+        return [self.entry.pre.call(example) if self.entry.pre else example for example in self.examples]
 
-    def core(self, signature: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        """The answer of the JAX function alone, with no TensorFlow ops around it."""
-        return self._reference.answer(self._compiled.entries[signature].trace, arrays)
+    def tolerances(self, probes: Sequence[Probe]) -> dict[str, Tolerance]:
+        """For the signature's outputs. A small one may differ by its noise, up to what is negligible beside 1."""
+        found = dict(self.core_tolerances)
+        for probe in probes:
+            floats = [x for x in probe.outputs.values() if dtypes.is_inexact(x.dtype) and x.size]
+            if any(typical(x) < _SMALL for x in floats):
+                noise = self.reference.noise(self.entry.pre.call(probe.inputs) if self.entry.pre else probe.inputs)
+                found = {name: widened(each, noise[name], each.relative * _SMALL) for name, each in found.items()}
+        if not self.entry.post:
+            return found
+        # TensorFlow's ops may mix the function's outputs, and round them further.
+        every = [
+            *found.values(),
+            *(Tolerance.of([s.dtype]) for s in self.entry.outputs.values() if s.dtype in dtypes.HALF_FLOATS),
+        ]
+        return dict.fromkeys(
+            self.entry.outputs, Tolerance(max(t.relative for t in every), max(t.absolute for t in every))
+        )
 
-    def core_request(self, signature: str, sizes: Mapping[str, int], seed: int = 0) -> dict[str, Array]:
-        """Inputs for the JAX function at these sizes: an example resized, or seeded values that give no NaN."""
-        entry = self._compiled.entries[signature]
-        request, examples = entry.trace.inputs.request, self.examples[signature]
-        if examples:
-            return samples.resized(entry.pre.call(examples[0]) if entry.pre else examples[0], request, sizes)
-        defaults = {} if entry.pre else entry.defaults
-        arrays = samples.seeded(request, sizes, seed=seed) | dict(defaults)
-        if _free_of_nan(self.core(signature, arrays)):
-            return arrays
-        return samples.seeded(request, sizes, gentle=True, seed=seed) | dict(defaults)
+    def mismatch(self, actual: Arrays, expected: Arrays, request: Arrays, reference: str) -> tuple[str, str] | None:
+        """An output in which two of JAX's own answers to `request` differ by more than rounding explains, and how."""
+        noise = functools.cache(lambda: self.reference.noise(request))
+        for name, wanted in expected.items():
+            found, tolerance = actual[name], self.core_tolerances[name]
+            if compare({name: found}, {name: wanted}, {name: tolerance}).mismatch:
+                if dtypes.is_inexact(wanted.dtype):
+                    tolerance = widened(tolerance, noise()[name])
+                else:  # Rounding may break a near tie either way.
+                    found = np.where(noise()[name] > 0, wanted, found)
+                if mismatch := compare({name: found}, {name: wanted}, {name: tolerance}, reference).mismatch:
+                    return name, mismatch
+        return None
 
-    def answer(self, signature: str, arrays: Mapping[str, Array], *, stored: bool = False) -> dict[str, Array]:
-        entry = self._compiled.entries[signature]
-        arrays = entry.pre.call(arrays) if entry.pre else arrays
-        outputs = self._reference.answer_with_stored_weights(entry, arrays) if stored else self.core(signature, arrays)
-        return entry.post.call(outputs) if entry.post else outputs
+    def answer(self, arrays: Arrays, *, stored: bool = False) -> dict[str, Array]:
+        arrays = self.entry.pre.call(arrays) if self.entry.pre else arrays
+        outputs = self.reference.answer_with_stored_weights(arrays) if stored else self.reference.answer(arrays)
+        return self.entry.post.call(outputs) if self.entry.post else outputs
 
-    def probes(self, notices: Notify) -> tuple[list[Probe], float | None]:
-        """Requests at two sizes or more of each dimension, with their answers, and what narrower weights cost."""
-        probes, errors = [], []
-        for name in self._compiled.entries:
-            answers = []
-            for arrays in self._requests(name):
-                answers.append(outputs := self.answer(name, arrays))
-                if self._compiled.narrowed_weights:
-                    stored = self.answer(name, arrays, stored=True)
-                    numeric = [key for key in outputs if dtypes.is_numeric(outputs[key].dtype)]
-                    errors.append(
-                        compare({k: stored[k] for k in numeric}, {k: outputs[k] for k in numeric}, None).error
-                    )
-                    outputs = stored
-                probes.append(Probe(name, arrays, outputs))
-            if not any(map(_free_of_nan, answers)):
-                notices(
-                    f"signature {name!r} gives NaN on every probe, which proves little; give realistic --example inputs"
+    def probes(self, narrowed: bool, notify: Notify) -> tuple[list[Probe], list[float]]:
+        """Requests at two sizes or more of each dimension, with their answers, and what `narrowed` weights cost."""
+        probes = [Probe(self.name, arrays, self.answer(arrays)) for arrays in self._requests()]
+        if not any(free_of_nan(probe.outputs) for probe in probes):
+            advice = "give realistic --example inputs"
+            notify(f"signature {self.name!r} gives NaN on every probe, which proves little; {advice}")
+        if not narrowed:
+            return probes, []
+        stored = [Probe(self.name, probe.inputs, self.answer(probe.inputs, stored=True)) for probe in probes]
+        return stored, [self._cost_of_narrowing(new.outputs, old.outputs) for new, old in zip(stored, probes)]
+
+    def _cost_of_narrowing(self, narrow: Arrays, original: Arrays) -> float:
+        numeric = [name for name in original if dtypes.is_numeric(original[name].dtype)]
+        for name in numeric:
+            if (np.isfinite(original[name]) & ~np.isfinite(narrow[name])).any():
+                message = f"with the weights in 16 bits, output {name!r} of signature {self.name!r} is no longer finite"
+                raise JaxshipError(message, fix="store them as bfloat16, which has float32's range, or as they are")
+        return compare({name: narrow[name] for name in numeric}, {name: original[name] for name in numeric}, None).error
+
+    def _requests(self) -> list[dict[str, Array]]:
+        """The examples, resized too, or seeded values: gentler ones if the others give NaN."""
+        entry, request = self.entry, self.entry.request
+        more = samples.varied_sizes(request, [samples.sizes_of(example, request) for example in self.examples])
+        if self.examples:
+            return self.examples + [samples.resized(self.examples[0], request, sizes) for sizes in more]
+        requests = []
+        for seed, sizes in enumerate(more):
+            arrays = samples.seeded(request, sizes, seed=seed) | dict(entry.defaults)
+            if entry.pre or not free_of_nan(self.reference.answer(arrays)):
+                arrays = samples.seeded(request, sizes, gentle=True, seed=0 if entry.pre else seed) | dict(
+                    entry.defaults
                 )
-        return probes, max(errors, default=None)
-
-    def _requests(self, signature: str) -> list[dict[str, Array]]:
-        entry, examples = self._compiled.entries[signature], self.examples[signature]
-        more = samples.varied_sizes(entry.request, [samples.sizes_of(example, entry.request) for example in examples])
-        if examples:
-            return examples + [samples.resized(examples[0], entry.request, sizes) for sizes in more]
-        if entry.pre:
-            return [samples.seeded(entry.request, sizes, gentle=True) | dict(entry.defaults) for sizes in more]
-        return [self.core_request(signature, sizes, seed) for seed, sizes in enumerate(more)]
+            requests.append(arrays)
+        return requests
 
 
-def _free_of_nan(outputs: Mapping[str, Array]) -> bool:
+def trials_of(compiled: Compiled, examples: Sequence[object], tolerance: float | None) -> dict[str, Trials]:
+    """Each example goes to every signature that it fits."""
+    requests = {name: (entry.request, entry.defaults) for name, entry in compiled.entries.items()}
+    fitted, values = (
+        [inputs.conform_example(example, requests, compiled.aliases) for example in examples],
+        dict[Source, Array](),
+    )
+    return {
+        name: Trials(
+            entry, Reference(entry, compiled.variables, values), [e[name] for e in fitted if name in e], tolerance
+        )
+        for name, entry in compiled.entries.items()
+    }
+
+
+def widened(tolerance: Tolerance, noise: Array, most: float = math.inf) -> Tolerance:
+    """With room for the rounding noise that an output was seen to have."""
+    room = min(most, _NOISE_MARGIN * float(noise.max(initial=0)))
+    # One digit, so that the last bits of this machine's arithmetic do not reach the manifest.
+    return Tolerance(tolerance.relative, max(tolerance.absolute, float(f"{room:.0e}")))
+
+
+def free_of_nan(outputs: Arrays) -> bool:
     """Infinities can be meant, as in masked logits. NaN seldom is."""
     return not any(np.isnan(array).any() for array in outputs.values() if dtypes.is_inexact(array.dtype))

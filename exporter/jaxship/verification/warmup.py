@@ -1,18 +1,18 @@
 """Warmup requests. They compile every bucket before traffic, and make a model that cannot run fail its load."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from jaxship.assemble.compiled import Compiled
 from jaxship.core import JaxshipError, samples
 from jaxship.core.buckets import Buckets
 from jaxship.formats import Probe
 from jaxship.verification.trials import Trials
 
 
-def requests(compiled: Compiled, buckets: Buckets, trials: Trials) -> Iterator[Probe]:
+def requests(signatures: Iterable[Trials], buckets: Buckets) -> Iterator[Probe]:
     """One per signature and combination of buckets, from the signature's first example, or all ones."""
-    for name, entry in compiled.entries.items():
-        request, examples = entry.request, trials.examples[name]
+    for trials in signatures:
+        name, entry, examples = trials.name, trials.entry, trials.examples
+        request = entry.request
         others = samples.sizes_of(examples[0], request) if examples else {}
         for sizes in buckets.combinations(request, others):
             if examples:

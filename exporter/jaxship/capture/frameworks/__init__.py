@@ -10,15 +10,18 @@ from typing import Any
 import jax
 
 from jaxship.capture import trees
-from jaxship.capture.frameworks.adapted import Adapted, Callee
+from jaxship.capture.frameworks.adapted import Adapted, Callee, positional
 from jaxship.core import Notify
 
 # The module that defines each framework's model class, that class, and our adapter.
 _MODELS = (("flax.nnx", "Module", "flax_nnx"), ("equinox", "Module", "equinox"), ("keras", "Layer", "keras"))
 
 
-def bind(fn: Any, params: Any, notify: Notify) -> Callee:
-    """Separate what a signature calls into its weights, and a function of those weights and the inputs."""
+def bind(fn: Any, params: Any, notify: Notify, *, native: bool = False) -> Callee:
+    """Separate what a signature calls into its weights, and a function of those weights and the inputs.
+
+    With `native`, the weights stay in the framework's own containers, and are not taken apart to be named.
+    """
     owner = fn.__self__ if inspect.ismethod(fn) else fn
     method = fn.__name__ if inspect.ismethod(fn) else "__call__"
     if _is_instance(owner, "flax.linen", "Module"):
@@ -26,17 +29,21 @@ def bind(fn: Any, params: Any, notify: Notify) -> Callee:
     if "haiku" in sys.modules and (callee := _load("haiku").bind(fn, params, notify)):
         return callee  # type: ignore[no-any-return]
     if adapter := _adapter_for(owner):
-        return adapter.bind(owner, method, params, notify)  # type: ignore[no-any-return]
+        return adapter.bind(owner, method, params, notify, native)  # type: ignore[no-any-return]
     if params is None:
-        return Callee(None, lambda _, inputs: fn(*inputs))
-    adapted = adapt(params, notify)
-    return Callee(adapted.weights, lambda weights, inputs: adapted.use(weights, lambda tree: fn(tree, *inputs)))
+        return Callee(None, lambda _, inputs: fn(*inputs), positional(fn))
+    adapted = adapt(params, notify, native)
+    return Callee(
+        adapted.weights, lambda weights, inputs: adapted.use(weights, lambda tree: fn(tree, *inputs)), positional(fn, 1)
+    )
 
 
-def adapt(params: Any, notify: Notify) -> Adapted:
+def adapt(params: Any, notify: Notify, native: bool) -> Adapted:
     """Any nest of arrays, in which some nodes may be whole models."""
     leaves, rebuild = trees.flatten(params, lambda node: _adapter_for(node) is not None)
-    models = {i: adapter.adapt(leaf, notify) for i, (_, leaf) in enumerate(leaves) if (adapter := _adapter_for(leaf))}
+    models = {
+        i: adapter.adapt(leaf, notify, native) for i, (_, leaf) in enumerate(leaves) if (adapter := _adapter_for(leaf))
+    }
     if not models:
         return Adapted(params, lambda weights, action: action(weights))
     nodes = [models[index].weights if index in models else leaf for index, (_, leaf) in enumerate(leaves)]

@@ -1,5 +1,6 @@
 """Equinox modules. A stateful one takes its `eqx.nn.State` as `params`."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,18 +12,18 @@ from jaxship.capture.frameworks.adapted import Adapted, Callee
 from jaxship.core import Notify
 
 
-def adapt(model: Any, notify: Notify) -> Adapted:
+def adapt(model: Any, notify: Notify, _native: bool = True) -> Adapted:
     inferring = equinox.nn.inference_mode(model)
     if any(old is False and new is True for old, new in zip(jax.tree.leaves(model), jax.tree.leaves(inferring))):
         notify(adapted.TRAINING_MODE)
-    return Adapted(inferring, lambda weights, action: action(weights))
+    return Adapted(inferring, lambda weights, action: action(adapted.inferring(copy.copy(weights), notify)))
 
 
-def bind(model: Any, method: str, params: Any, notify: Notify) -> Callee:
+def bind(model: Any, method: str, params: Any, notify: Notify, _native: bool) -> Callee:
     if isinstance(params, equinox.nn.State):
         callee = Callee({"model": adapt(model, notify).weights, "state": params}, _stateful(method, notify))
     else:
-        callee = adapted.bind_method(adapt(model, notify), method, params, notify)
+        callee = adapted.bind_method(adapt(model, notify), getattr(model, method), method, params, notify)
 
     def mapped(weights: Any, inputs: Sequence[Any]) -> Any:
         axes = jax.tree.map(lambda leaf: 0 if leaf.shape else None, list(inputs))
@@ -41,7 +42,7 @@ def bind(model: Any, method: str, params: Any, notify: Notify) -> Callee:
             return mapped(weights, inputs)
         return callee.call(weights, inputs)
 
-    return Callee(callee.weights, call)
+    return Callee(callee.weights, call, callee.parameters)
 
 
 def _works(call: Any, weights: Any, inputs: Sequence[Any]) -> bool:

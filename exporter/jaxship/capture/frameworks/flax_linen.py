@@ -28,7 +28,7 @@ def bind(module: Any, method: str, params: Any, notify: Notify) -> Callee:
         adapted.report_changes(variables, state, notify)
         return result
 
-    return Callee(params, call)
+    return Callee(params, call, adapted.positional(getattr(module, method)))
 
 
 def _for_inference(value: Any, notify: Notify) -> Any:

@@ -11,7 +11,7 @@ from jaxship.capture.frameworks.adapted import Adapted, Callee
 from jaxship.core import Notify
 
 
-def adapt(model: Any, notify: Notify) -> Adapted:
+def adapt(model: Any, notify: Notify, native: bool) -> Adapted:
     copy = nnx.clone(model)
     modules = [node for _, node in nnx.iter_graph(copy) if isinstance(node, nnx.Module)]
     if any(adapted.inference_fields(vars(module)) for module in modules):
@@ -21,6 +21,8 @@ def adapt(model: Any, notify: Notify) -> Adapted:
         for name, flag in adapted.inference_fields(vars(module)).items():
             setattr(module, name, flag)
     graph, state = nnx.split(copy)
+    if native:
+        return Adapted(state, lambda values, action: action(adapted.inferring(nnx.merge(graph, values), notify)))
     # Through the pure dict, so that names do not end in "value".
     weights = nnx.to_pure_dict(state)
     _, rebuild = trees.flatten(state)
@@ -29,7 +31,7 @@ def adapt(model: Any, notify: Notify) -> Adapted:
     def use(values: Any, action: Callable[[Any], Any]) -> Any:
         by_path = dict(trees.flatten(values)[0])
         traced = nnx.merge(graph, rebuild([by_path[p if p in by_path else _without_value(p)] for p in paths]))
-        result = action(traced)
+        result = action(adapted.inferring(traced, notify))
         adapted.report_changes(values, nnx.to_pure_dict(nnx.state(traced, nnx.Not(nnx.Param))), notify)
         return result
 
@@ -41,5 +43,5 @@ def _without_value(path: trees.Path) -> trees.Path:
     return path[:last] + path[last + 1 :]
 
 
-def bind(model: Any, method: str, params: Any, notify: Notify) -> Callee:
-    return adapted.bind_method(adapt(model, notify), method, params, notify)
+def bind(model: Any, method: str, params: Any, notify: Notify, native: bool) -> Callee:
+    return adapted.bind_method(adapt(model, notify, native), getattr(model, method), method, params, notify)

@@ -20,12 +20,14 @@ def bind(transformed: Any, params: Any, notify: Notify) -> Callee | None:
     apply = transformed.apply
     no_key = [None] if "rng" in inspect.signature(apply).parameters else []
 
+    original = getattr(apply, "_original_fn", lambda: None)
+
     def call(weights: Any, inputs: Sequence[Any]) -> Any:
-        flags = adapted.inference_arguments(getattr(apply, "_original_fn", lambda: None), len(inputs), notify)
+        flags = adapted.inference_arguments(original, len(inputs), notify)
         if not stateful:
             return apply(weights, *no_key, *inputs, **flags)
         result, state = apply(weights["params"], weights["state"], *no_key, *inputs, **flags)
         adapted.report_changes(weights["state"], state, notify)
         return result
 
-    return Callee(dict(zip(("params", "state"), params)) if stateful else params, call)
+    return Callee(dict(zip(("params", "state"), params)) if stateful else params, call, adapted.positional(original))

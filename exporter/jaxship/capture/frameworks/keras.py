@@ -5,12 +5,13 @@ from typing import Any
 
 import keras
 
+from jaxship.capture.boundary import REQUIRED
 from jaxship.capture.frameworks import adapted
 from jaxship.capture.frameworks.adapted import Adapted, Callee
 from jaxship.core import Notify, UsageError
 
 
-def adapt(model: Any, notify: Notify) -> Adapted:
+def adapt(model: Any, notify: Notify, _native: bool = True) -> Adapted:
     if keras.backend.backend() != "jax":
         raise UsageError(f"Keras is running on {keras.backend.backend()}; set KERAS_BACKEND=jax before importing it")
     if not model.built:
@@ -29,10 +30,10 @@ def adapt(model: Any, notify: Notify) -> Adapted:
     return Adapted({name: variable.value for name, variable in variables.items()}, use)
 
 
-def bind(model: Any, method: str, params: Any, notify: Notify) -> Callee:
+def bind(model: Any, method: str, params: Any, notify: Notify, _native: bool) -> Callee:
     inner = adapt(model, notify)
     if method != "__call__" or params is not None:
-        return adapted.bind_method(inner, method, params, notify)
+        return adapted.bind_method(inner, getattr(model, method), method, params, notify)
 
     def call(weights: Any, inputs: Sequence[Any]) -> Any:
         if len(inputs) > 1 and isinstance(model, keras.Function):  # A functional model takes one nest of inputs.
@@ -40,4 +41,6 @@ def bind(model: Any, method: str, params: Any, notify: Notify) -> Callee:
         return inner.use(weights, lambda copy: copy(*inputs, training=False))
 
     named = isinstance(model, keras.Function) and isinstance(model.input, dict)
-    return Callee(inner.weights, call, list(model.input) if named else ())
+    return Callee(
+        inner.weights, call, dict.fromkeys(model.input, REQUIRED) if named else adapted.positional(model.call)
+    )

@@ -1,8 +1,10 @@
 """Weights files. Opening one reads only its table of contents; each tensor is streamed when it is needed."""
 
 import contextlib
+import functools
 import json
 import math
+import operator
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -12,13 +14,16 @@ from typing import IO, Any
 import numpy as np
 import safetensors
 
+from jaxship.capture.weights import numerals
+from jaxship.capture.weights.checkpoints import find_checkpoint
 from jaxship.capture.weights.flax_msgpack import open_msgpack
-from jaxship.capture.weights.orbax import find_checkpoint, open_checkpoint
+from jaxship.capture.weights.orbax import open_checkpoint, with_arrays_from
 from jaxship.capture.weights.streams import File, Opener, Stored
 from jaxship.core import DType, JaxshipError, PathLike, Source, UsageError, dtypes, existing
 
 _MAX_INDEX_BYTES = 100 * 2**20
 _SAFETENSORS_FLOAT8 = {"F8_E4M3": "e4m3fn", "F8_E5M2": "e5m2", "F8_E8M0": "e8m0fnu"}
+_SAFETENSORS_FLOAT8 |= {"F8_E4M3FNUZ": "e4m3fnuz", "F8_E5M2FNUZ": "e5m2fnuz"}
 _CORRUPT = (OSError, ValueError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError)
 _UNUSABLE = np.dtype("V1")
 
@@ -26,13 +31,13 @@ _UNUSABLE = np.dtype("V1")
 def load_params(path: PathLike) -> Any:
     """Open a weights file as a nest of lazy arrays, for `Model(params=...)`.
 
-    Reads safetensors (one file, or shards through their index or folder), npz, Flax msgpack and Orbax checkpoints.
+    Reads safetensors and Flax msgpack (one file, or shards through their index or folder), npz and Orbax checkpoints.
     Safetensors and npz give a flat dict under the file's own names. Exporting streams each array from the file;
     `numpy.asarray(leaf)` reads one into memory.
     """
     found = existing(path, "weights file")
     try:
-        return _open_folder(found) if found.is_dir() else _open_file(found)
+        return numerals.in_order(_open_folder(found) if found.is_dir() else _open_file(found))
     except _CORRUPT as error:
         raise JaxshipError(f"cannot read weights file {found}; it may be truncated or corrupt: {error}") from None
 
@@ -46,7 +51,7 @@ def _open_file(path: Path) -> Any:
     if suffix == ".json":
         return _open_shards(path)
     if suffix in (".msgpack", ".flax") or path.name.startswith("checkpoint_"):
-        return open_msgpack(path)
+        return with_arrays_from(path.with_name(f"{path.name}_gda"), open_msgpack(path), File(path))
     pickled = suffix in (".pkl", ".pickle", ".pt", ".pth", ".bin", ".ckpt")
     raise UsageError(
         f"{path} {'is a pickle, which could run code when read' if pickled else 'is not a known kind of weights file'}",
@@ -56,11 +61,12 @@ def _open_file(path: Path) -> Any:
 
 def _open_folder(folder: Path) -> Any:
     if checkpoint := find_checkpoint(folder):
-        return open_checkpoint(checkpoint)
-    found = sorted(folder.glob("*.safetensors.index.json")) or sorted(folder.glob("*.safetensors"))
+        return open_checkpoint(checkpoint) if checkpoint.is_dir() else _open_file(checkpoint)
+    patterns = ("*.safetensors.index.json", "*.safetensors", "*.msgpack.index.json", "*.msgpack")
+    found = next(filter(None, (sorted(folder.glob(pattern)) for pattern in patterns)), [])
     if len(found) != 1:
         several = f"several weights files ({', '.join(p.name for p in found[:3])})"
-        holds = several if found else "no checkpoint or safetensors"
+        holds = several if found else "no checkpoint, safetensors or msgpack"
         raise UsageError(f"{folder} holds {holds}; name the file")
     return _open_file(found[0])
 
@@ -90,22 +96,29 @@ def _safetensors_dtype(name: str) -> DType:
         return _UNUSABLE
 
 
-def _open_shards(index: Path) -> dict[str, Source]:
+def _open_shards(index: Path) -> dict[str, Any]:
     if index.stat().st_size > _MAX_INDEX_BYTES:
         raise ValueError(f"an index is at most {_MAX_INDEX_BYTES} bytes")
     content = json.loads(index.read_bytes())
     places = content.get("weight_map") if isinstance(content, dict) else None
     if not isinstance(places, dict) or not all(isinstance(shard, str) for shard in places.values()):
-        raise UsageError(f"{index} is not a safetensors index: it has no weight_map of names to files")
+        raise UsageError(f"{index} is not an index of shards: it has no weight_map of names to files")
     shards = {}
     for shard in dict.fromkeys(places.values()):
         if Path(shard).is_absolute() or ".." in Path(shard).parts:
             raise JaxshipError(f"{index} names a shard outside its folder: {shard!r}")
-        shards[shard] = load_params(existing(index.parent / shard, "shard")) if shard.endswith(".safetensors") else {}
-    for name, shard in places.items():
-        if name not in shards[shard]:
-            raise JaxshipError(f"{index} places {name!r} in {shard}, which does not hold it")
-    return {name: shards[shard][name] for name, shard in sorted(places.items())}
+        known = shard.endswith((".safetensors", ".msgpack"))
+        shards[shard] = load_params(existing(index.parent / shard, "shard")) if known else {}
+    tree: dict[str, Any] = {}
+    for name, shard in sorted(places.items()):
+        # A msgpack shard is nested, and the index joins its keys with slashes.
+        *outer, last = name.split("/") if shard.endswith(".msgpack") and name not in shards[shard] else [name]
+        try:
+            leaf = functools.reduce(operator.getitem, (*outer, last), shards[shard])
+            functools.reduce(lambda node, key: node.setdefault(key, {}), outer, tree)[last] = leaf
+        except (KeyError, TypeError, AttributeError):
+            raise JaxshipError(f"{index} places {name!r} in {shard}, which does not hold it") from None
+    return tree
 
 
 def _open_npz(path: Path) -> dict[str, Source]:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxship.capture.weights.streams import File, Opener, Stored
 from jaxship.core import UsageError, dtypes
 
-_ARRAY, _COMPLEX, _SCALAR = 1, 2, 3  # Flax's extension types.
+_ARRAY, _COMPLEX, _SCALAR, _TUPLE = 1, 2, 3, 4  # Flax's extension types, and one of Orbax's.
 _CHUNKED = "__msgpack_chunked_array__"  # Flax splits arrays over 1 GiB.
 _MAX_DEPTH = 100
 # By first byte: how many bytes give the length.
@@ -69,6 +69,8 @@ class _Reader:
         return value
 
     def _extension(self, kind: int, end: int, path: tuple[str, ...]) -> Any:
+        if kind == _TUPLE:
+            return tuple(self.value((*path, "")))
         if kind == _COMPLEX:
             return complex(*self._plain())
         if kind not in (_ARRAY, _SCALAR) or self._number(1) != 0x93:

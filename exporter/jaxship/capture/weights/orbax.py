@@ -1,60 +1,44 @@
 """Orbax checkpoints, read block by block through TensorStore, whatever devices saved them."""
 
+import functools
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxship.capture.weights.checkpoints import AGGREGATE, METADATA
+from jaxship.capture.weights.flax_msgpack import open_msgpack
 from jaxship.capture.weights.streams import File
 from jaxship.core import Array, JaxshipError, UsageError, dtypes
 from jaxship.core.sources import Source, array_chunks, boxes
-from jaxship.formats.layout import model_versions
 
-_METADATA = "_METADATA"
 _SEQUENCE_KEY = 1
+_EMPTY: dict[str, Callable[[], object]]
+_EMPTY = {"None": lambda: None, "Dict": dict, "List": list, "Tuple": tuple, "NamedTuple": lambda: None}
+_ELSEWHERE = re.compile(r"(?:PLACEHOLDER://|//GDAPlaceholder:)(.*)", re.DOTALL)
 # TensorStore decodes a whole stored chunk for any read in it, so reads follow the stored chunks up to this size.
 _READ_BYTES = (64 * 2**20, 2**30)
 
 
-def find_checkpoint(folder: Path) -> Path | None:
-    """The checkpoint in a folder: itself, its one item, or the newest step of a CheckpointManager."""
-    if (folder / _METADATA).is_file():
-        return folder
-    if items := sorted(path.parent for path in folder.glob(f"*/{_METADATA}")):
-        steps = model_versions(folder)
-        if steps:
-            return steps[max(steps)]
-        if len(items) > 1:
-            raise UsageError(f"{folder} holds several items ({', '.join(item.name for item in items)}); name one")
-        return items[0]
-    steps = model_versions(folder)
-    return find_checkpoint(steps[max(steps)]) if steps else None
-
-
 def open_checkpoint(folder: Path) -> Any:
-    try:
-        import tensorstore
-    except ImportError:
-        raise UsageError(f"{folder} is an Orbax checkpoint; reading it needs jaxship's 'orbax' extra") from None
-    file = File(folder / _METADATA)
+    """Older releases keep the tree, and small arrays, in a msgpack file; the oldest have no other metadata."""
+    if not (folder / METADATA).is_file():
+        return with_arrays_from(folder, open_msgpack(folder / AGGREGATE), File(folder / AGGREGATE))
+    file, aggregate = File(folder / METADATA), functools.cache(lambda: open_msgpack(folder / AGGREGATE))
     metadata = json.loads(file.path.read_bytes())
-    context = tensorstore.Context({"cache_pool#index": {"total_bytes_limit": 16 * 2**20}})
+    arrays = _Arrays(folder, file, metadata)
 
-    def leaf(keys: list[str], kind: str) -> Any:
-        name = ".".join(keys)
+    def leaf(keys: list[str], kind: str, skipped: bool) -> Any:
+        if skipped and kind in _EMPTY:
+            return _EMPTY[kind]()
+        if skipped:
+            return functools.reduce(_child, keys, aggregate())
         if kind == "string":
-            return json.loads((folder / "_strings.json").read_bytes())[name]
-        store: dict[str, Any] = {"driver": "file", "path": str(folder.absolute() / name)}
-        if (folder / "manifest.ocdbt").exists():
-            base = {"driver": "file", "path": f"{folder.absolute()}/"}
-            store = {"driver": "ocdbt", "base": base, "path": name, "cache_pool": "cache_pool#index"}
-        elif folder.resolve() not in Path(store["path"]).resolve().parents:
-            raise ValueError(f"{name!r} lies outside the checkpoint")
-        spec = {"driver": "zarr3" if metadata.get("use_zarr3") else "zarr", "kvstore": store}
-        spec["fill_missing_data_reads"] = not metadata.get("store_array_data_equal_to_fill_value", False)  # type: ignore[assignment]
-        array = _Array("/".join(keys), tensorstore.open(spec, read=True, open=True, context=context).result(), file)
+            return json.loads((folder / "_strings.json").read_bytes())[".".join(keys)]
+        array = arrays.open(".".join(keys), "/".join(keys))
         return array.read().item() if kind == "scalar" else array
 
     root: dict[Any, Any] = {}
@@ -64,13 +48,74 @@ def open_checkpoint(folder: Path) -> Any:
             keys = [_Index(step["key"]) if step["key_type"] == _SEQUENCE_KEY else step["key"] for step in steps]
             for key in keys[:-1]:
                 node = node.setdefault(key, {})
-            if value.get("skip_deserialize"):
-                node[keys[-1]] = {"Dict": {}, "List": [], "Tuple": ()}.get(value["value_type"])
-            else:
-                node[keys[-1]] = leaf([str(key) for key in keys], value["value_type"])
+            node[keys[-1]] = leaf(list(map(str, keys)), value["value_type"], value.get("skip_deserialize", False))
     except (KeyError, TypeError, AttributeError, IndexError) as error:
-        raise ValueError(f"its {_METADATA} is not what Orbax writes ({error!r})") from None
+        raise ValueError(f"its {METADATA} is not what Orbax writes ({error!r})") from None
     return _with_lists(root)
+
+
+def _child(node: Any, key: str) -> Any:
+    return node[int(key)] if isinstance(node, list | tuple) or key not in node else node[key]
+
+
+def with_arrays_from(folder: Path, tree: Any, file: File) -> Any:
+    """A msgpack file's tree, in which a placeholder stands for an array in `folder`."""
+    arrays = _Arrays(folder, file, {})
+
+    def resolve(node: Any) -> Any:
+        if isinstance(node, dict):
+            return {key: resolve(value) for key, value in node.items()}
+        if isinstance(node, list | tuple):
+            return type(node)(map(resolve, node))
+        return (
+            arrays.open(match[1], match[1]) if isinstance(node, str) and (match := _ELSEWHERE.fullmatch(node)) else node
+        )
+
+    return resolve(tree)
+
+
+class _Arrays:
+    def __init__(self, folder: Path, file: File, metadata: Mapping[str, Any]) -> None:
+        self._folder, self._file, self._metadata = folder.absolute(), file, metadata
+
+    @functools.cached_property
+    def _context(self) -> Any:
+        return self._tensorstore.Context({"cache_pool#index": {"total_bytes_limit": 16 * 2**20}})
+
+    @property
+    def _tensorstore(self) -> Any:
+        try:
+            import tensorstore
+        except ImportError:
+            raise UsageError(
+                f"{self._folder} is an Orbax checkpoint; reading it needs jaxship's 'orbax' extra"
+            ) from None
+        return tensorstore
+
+    @functools.cached_property
+    def _keys(self) -> dict[str, str]:
+        """The generator of each array that holds PRNG keys."""
+        record = self._folder / "array_metadatas" / "process_0"
+        listed = json.loads(record.read_bytes())["array_metadatas"] if record.is_file() else ()
+        more = {
+            each["array_metadata"]["param_name"]: each["array_metadata"].get("ext_metadata") or {} for each in listed
+        }
+        return {name: facts["random_key_impl"] for name, facts in more.items() if "random_key_impl" in facts}
+
+    def open(self, place: str, name: str) -> Source:
+        store: dict[str, Any] = {"driver": "file", "path": str(self._folder / place)}
+        if (self._folder / "manifest.ocdbt").exists():
+            base = {"driver": "file", "path": f"{self._folder}/"}
+            store = {"driver": "ocdbt", "base": base, "path": place, "cache_pool": "cache_pool#index"}
+        elif not Path(store["path"]).resolve().is_relative_to(self._folder.resolve()):
+            raise ValueError(f"{place!r} lies outside the checkpoint")
+        spec: dict[str, Any] = {"driver": "zarr3" if self._metadata.get("use_zarr3") else "zarr", "kvstore": store}
+        spec["fill_missing_data_reads"] = not self._metadata.get("store_array_data_equal_to_fill_value", False)
+        array = _Array(
+            name, self._tensorstore.open(spec, read=True, open=True, context=self._context).result(), self._file
+        )
+        array.key_implementation = self._keys.get(place)
+        return array
 
 
 class _Index(int):

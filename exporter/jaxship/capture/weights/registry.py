@@ -7,6 +7,7 @@ import jax
 
 from jaxship.capture.weights import memory
 from jaxship.core.sources import Converted, Source
+from jaxship.jax_compat import jaxprs
 
 
 class Weights:
@@ -46,3 +47,10 @@ def is_key(value: Any) -> bool:
     return isinstance(value, jax.Array | jax.ShapeDtypeStruct) and bool(
         jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key)
     )
+
+
+def key_implementation(value: Any) -> Any:
+    """Which generator a PRNG key is for, whether it is in memory or in a file. None for anything else."""
+    if isinstance(value, Source):
+        return value.key_implementation
+    return jaxprs.key_implementation(value.dtype) if is_key(value) else None

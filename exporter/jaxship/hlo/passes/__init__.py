@@ -21,6 +21,7 @@ from jaxship.hlo.passes import (
     sharding,
     tan,
     wide_platform_index,
+    widened_results,
 )
 from jaxship.hlo.stablehlo import Module, Op
 from jaxship_versions import Capability, Feature, Stamp, Target
@@ -67,6 +68,7 @@ PASSES = (
         optimization_barriers.drop_optimization_barriers,
         Capability.DYNAMIC_OPTIMIZATION_BARRIER,
     ),
+    Pass(widened_results.find, widened_results.widen_by_bits, Capability.WIDENED_RESULTS),
     Pass(wide_platform_index.find, wide_platform_index.narrow_platform_index, Capability.WIDE_PLATFORM_INDEX),
     Pass(shape_assertions.find, shape_assertions.drop_shape_assertions, Feature.SHAPE_ASSERTIONS),
     Pass(global_constants.find, global_constants.unmark_global_constants, Feature.GLOBAL_CONSTANTS),

@@ -1,4 +1,4 @@
-"""Maxima and minima that keep NaN, as JAX's do.
+"""Maxima, minima and what is built on them, keeping NaN, as JAX's do.
 
 TensorFlow compiles for the CPU with XLA's fast min and max, which return the first operand when the second is NaN.
 """
@@ -54,4 +54,19 @@ def _rule(primitive: Primitive, stamp: Stamp) -> Rule | None:
     return rule if "cpu" in stamp.platforms else None
 
 
-LOWERINGS = (Lowering("propagate_nan", [*lowering.EXTREMES, "clamp"], _rule, changes=_is_float),)
+def _erf(primitive: Primitive, stamp: Stamp) -> Rule | None:
+    """XLA clamps the argument. It also has no erf of 8-bit floats."""
+    own = lowering.jax_rule(primitive)
+
+    def careful(context: Context, x: ir.Value) -> list[ir.Value]:
+        return [hlo.select(hlo.compare(x, x, hlo.ComparisonDirectionAttr.get("NE")), x, *own(context, x))]
+
+    usual = lowering.rule_per_platform({"cpu": careful}, own) if "cpu" in stamp.platforms else own
+    widened = lowering.rule_from_function(lambda x: [jax.lax.erf(x.astype("float32")).astype(x.dtype)])
+    return lambda context, x: (widened if context.avals_in[0].dtype.itemsize == 1 else usual)(context, x)
+
+
+LOWERINGS = (
+    Lowering("propagate_nan", [*lowering.EXTREMES, "clamp"], _rule, changes=_is_float),
+    Lowering("propagate_nan", ["erf"], _erf, changes=lambda _, stamp: "cpu" in stamp.platforms),
+)

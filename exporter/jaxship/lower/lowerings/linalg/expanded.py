@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 
-import jax.numpy as jnp
-
 from jaxship.core import DType
 from jaxship.core.dims import Size
 from jaxship.jax_compat import Aval, Primitive, hlo, ir, jaxprs, lowering
 
 
-def _custom_call(name: str, results: Callable[..., list[Aval]]) -> Primitive:
+def custom_call(name: str, results: Callable[..., list[Aval]]) -> Primitive:
     primitive = jaxprs.Primitive(f"xla_{name}")
     primitive.multiple_results = True
     primitive.def_abstract_eval(lambda *operands, config: results(*operands))
@@ -19,13 +17,12 @@ def _custom_call(name: str, results: Callable[..., list[Aval]]) -> Primitive:
     return primitive
 
 
-def _vector(a: Aval, size: Size, dtype: DType) -> Aval:
+def vector(a: Aval, size: Size, dtype: DType) -> Aval:
     return jaxprs.ShapedArray((*a.shape[:-2], size), dtype)
 
 
-qr_p = _custom_call("Qr", lambda a: [a, _vector(a, jaxprs.min_dim(*a.shape[-2:]), a.dtype)])
-eigh_p = _custom_call("Eigh", lambda a: [a, _vector(a, a.shape[-1], jnp.finfo(a.dtype).dtype)])
-reflectors_p = _custom_call("ProductOfElementaryHouseholderReflectors", lambda a, taus: [a])
+qr_p = custom_call("Qr", lambda a: [a, vector(a, jaxprs.min_dim(*a.shape[-2:]), a.dtype)])
+reflectors_p = custom_call("ProductOfElementaryHouseholderReflectors", lambda a, taus: [a])
 
 cholesky_p = jaxprs.Primitive("xla_cholesky")
 cholesky_p.def_abstract_eval(lambda a: a)

@@ -1,4 +1,4 @@
-"""The primitives that folding can evaluate with NumPy, so that exporting compiles nothing."""
+"""What can be folded. NumPy moves elements, which is exact and needs no compiler. Arithmetic is left to XLA."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -39,51 +39,24 @@ _LAYOUT: dict[str, Callable[..., Any]] = {
     "stack": lambda *xs, axis: np.stack(xs, axis),
     **dict.fromkeys(("copy", "stop_gradient", "stage"), lambda x, **_: x),
 }
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "max": np.maximum,
-    "min": np.minimum,
-    "neg": np.negative,
-    "abs": np.abs,
-    "square": np.square,
-    "sqrt": np.sqrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "exp": np.exp,
-    "log": np.log,
-    "log1p": np.log1p,
-    "tanh": np.tanh,
-    "logistic": lambda x: 1 / (1 + np.exp(-x)),
-    "convert_element_type": lambda x: x,
-}
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "integer_pow": lambda x, *, y: x**y,
-    "reduce_sum": lambda x, *, axes, **_: x.sum(axes, np.float64),
-    "dot_general": lambda x, y, *, dimension_numbers, **_: np.tensordot(x, y, dimension_numbers[0]),
-}
+_ARITHMETIC = {"add", "sub", "mul", "div", "max", "min", "neg", "abs", "square", "sqrt", "rsqrt", "integer_pow"}
+_ARITHMETIC |= {"exp", "log", "log1p", "tanh", "logistic", "convert_element_type", "reduce_sum", "dot_general"}
+
+
+def is_layout(step: Step) -> bool:
+    return step.primitive.name in _LAYOUT
 
 
 def can_evaluate(step: Step, *, layout_only: bool) -> bool:
-    name = step.primitive.name
-    if name in _LAYOUT:
-        return True
-    # Integer arithmetic and casts round and saturate differently in NumPy.
-    if layout_only or not all(dtypes.is_float(value.aval.dtype) for value in (*step.inputs, *step.outputs)):
-        return False
-    if name == "dot_general":
+    if layout_only or step.primitive.name not in _ARITHMETIC:
+        return is_layout(step)
+    if step.primitive.name == "dot_general":  # The CPU has few of the algorithms.
         plain = step.params["precision"] is None or isinstance(step.params["precision"], tuple)
-        return plain and not step.params["dimension_numbers"][1][0]
-    return name in _ELEMENTWISE or name in _ARITHMETIC
+        if not plain or step.params["dimension_numbers"][1][0]:
+            return False
+    return all(dtypes.is_float(value.aval.dtype) for value in (*step.inputs, *step.outputs))
 
 
-def evaluate(step: Step, operands: Sequence[Array]) -> list[Array]:
-    name = step.primitive.name
-    if name in _LAYOUT:
-        result = _LAYOUT[name](*operands, **step.params)
-    else:
-        wide = [x.astype(np.float32) if x.dtype in dtypes.HALF_FLOATS else x for x in operands]
-        result = _ELEMENTWISE[name](*wide) if name in _ELEMENTWISE else _ARITHMETIC[name](*wide, **step.params)
-    results = result if step.primitive.multiple_results else [result]
-    return [np.asarray(array, value.aval.dtype) for array, value in zip(results, step.outputs)]
+def move(step: Step, operands: Sequence[Array]) -> list[Array]:
+    result = _LAYOUT[step.primitive.name](*operands, **step.params)
+    return list(map(np.asarray, result if step.primitive.multiple_results else [result]))

@@ -1,0 +1,152 @@
+"""What each of JAX's primitives does with the axes of its operands."""
+
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jaxship.core.dims import Size
+
+AxisMap: TypeAlias = Sequence[int | None]
+"""For each axis of an operand, the results' axis that it is mapped to. None if the primitive works along it."""
+Shape: TypeAlias = Sequence[Size]
+Params: TypeAlias = Mapping[str, Any]
+_Rule: TypeAlias = Callable[[Params, Sequence[Shape], Shape], list[AxisMap]]
+
+_ELEMENTWISE = """abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi bessel_i0e
+    bessel_i1e cbrt ceil clamp clz complex conj convert_element_type copy cos cosh cospi digamma div eq eq_to erf
+    erf_inv erfc exp exp2 exp2m1 expm1 floor fma fmuladd ge gt igamma igamma_grad_a igammac imag integer_pow is_finite
+    le le_to lgamma log log1p log2 log2p1 logistic lt lt_to max min mul mulhi name ne neg nextafter not one_minus_square
+    or polygamma polynomial population_count pow random_fold_in random_seed real reduce_precision
+    regularized_incomplete_beta rem reshard round rsqrt select_n sharding_constraint shift_left shift_right_arithmetic
+    shift_right_logical sign sin sinh sinpi sqrt square stage stop_gradient sub tan tanh tanpi threefry2x32 xor zeta"""
+ELEMENTWISE = frozenset(_ELEMENTWISE.split())
+IDENTITIES = ("optimization_barrier", "device_put")
+"""Each result is the operand in its place."""
+SHAPE_PARAMS = ("shape", "new_sizes", "limit_indices", "slice_sizes", "length")
+"""These only restate the shape of a result."""
+
+
+def _kept(rank: int, along: Collection[int]) -> AxisMap:
+    return [None if axis in along else axis for axis in range(rank)]
+
+
+def _dropped(rank: int, along: Collection[int]) -> AxisMap:
+    return [None if axis in along else axis - sum(other < axis for other in along) for axis in range(rank)]
+
+
+def _along(
+    axes: Callable[[Params, int], Collection[int]], place: Callable[[int, Collection[int]], AxisMap] = _kept
+) -> _Rule:
+    return lambda params, shapes, _: [place(len(shape), axes(params, len(shape))) for shape in shapes]
+
+
+def _leading(_: Params, shapes: Sequence[Shape], result: Shape) -> list[AxisMap]:
+    """Axes are added or removed at the end, or none is."""
+    return [_kept(len(shape), range(len(result), len(shape))) for shape in shapes]
+
+
+def _whole(_: Params, shapes: Sequence[Shape], result: Shape) -> list[AxisMap]:
+    """A dynamic slice, or its update, passes on the axes that it covers whole."""
+    window = shapes[1] if len(shapes) == len(result) + 2 else result
+    return [
+        _kept(len(shape), [axis for axis, size in enumerate(shapes[0]) if size != window[axis]]) for shape in shapes
+    ]
+
+
+def _window(params: Params, _: int) -> list[int]:
+    each = zip(*(params[key] for key in ("window_dimensions", "window_strides", "base_dilation", "padding")))
+    return [
+        axis
+        for axis, (size, stride, dilation, padding) in enumerate(each)
+        if (size, stride, dilation, *padding) != (1, 1, 1, 0, 0)
+    ]
+
+
+def _dot(params: Params, shapes: Sequence[Shape], _: Shape) -> list[AxisMap]:
+    contracted, batch = params["dimension_numbers"]
+    places = itertools.count(len(batch[0]))
+    return [
+        [None if a in summed else list(shared).index(a) if a in shared else next(places) for a in range(len(shape))]
+        for shape, summed, shared in zip(shapes, contracted, batch)
+    ]
+
+
+def _convolution(params: Params, shapes: Sequence[Shape], _: Shape) -> list[AxisMap]:
+    image, _kernel, result = params["dimension_numbers"]
+    plain = params["batch_group_count"] == 1
+    return [[result[0] if plain and axis == image[0] else None for axis in range(len(image))], [None] * len(image)]
+
+
+def _gather(params: Params, shapes: Sequence[Shape], result: Shape) -> list[AxisMap]:
+    numbers, (operand, _) = params["dimension_numbers"], shapes
+    rows: list[int | None] = [axis for axis in range(len(result)) if axis not in numbers.offset_dims]
+    sliced = [
+        a for a in range(len(operand)) if a not in (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
+    ]
+    places: dict[int, int | None] = {
+        a: place for a, place in zip(sliced, numbers.offset_dims) if params["slice_sizes"][a] == operand[a]
+    }
+    places |= {a: rows[b] for a, b in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims)}
+    return [list(map(places.get, range(len(operand)))), [*rows, None]]
+
+
+def _scatter(params: Params, shapes: Sequence[Shape], _: Shape) -> list[AxisMap]:
+    numbers, (operand, indices, updates) = params["dimension_numbers"], shapes
+    batch = dict(zip(numbers.scatter_indices_batching_dims, numbers.operand_batching_dims))
+    sliced = [
+        a for a in range(len(operand)) if a not in (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
+    ]
+    places = {own: a for own, a in zip(numbers.update_window_dims, sliced) if updates[own] == operand[a]}
+    rows = [axis for axis in range(len(updates)) if axis not in numbers.update_window_dims]
+    places |= {rows[b]: a for b, a in batch.items()}
+    kept = [axis if axis in places.values() else None for axis in range(len(operand))]
+    return [kept, list(map(batch.get, range(len(indices)))), list(map(places.get, range(len(updates))))]
+
+
+def _each(names: str, verb: str, rule: _Rule) -> dict[str, tuple[str, _Rule]]:
+    return dict.fromkeys(names.split(), (verb, rule))
+
+
+RULES: dict[str, tuple[str, _Rule]] = {
+    **_each(_ELEMENTWISE, "used", _leading),
+    **_each("bitcast_convert_type random_wrap random_unwrap random_bits random_split", "used", _leading),
+    "broadcast_in_dim": ("used", lambda params, shapes, _: [params["broadcast_dimensions"]]),
+    "transpose": ("used", lambda params, shapes, _: [np.argsort(params["permutation"]).tolist()]),
+    "squeeze": ("used", _along(lambda params, _: params["dimensions"], _dropped)),
+    "stack": ("used", lambda params, shapes, _: [[a + (a >= params["axis"]) for a in range(len(s))] for s in shapes]),
+    "unstack": ("indexed", _along(lambda params, _: [params["axis"]], _dropped)),
+    "split": ("indexed", _along(lambda params, _: [params["axis"]])),
+    "concatenate": ("joined", _along(lambda params, _: [params["dimension"]])),
+    "tile": ("joined", _along(lambda params, _: [axis for axis, count in enumerate(params["reps"]) if count != 1])),
+    "pad": (
+        "joined",
+        _along(lambda params, _: [a for a, c in enumerate(params["padding_config"]) if tuple(c) != (0, 0, 0)]),
+    ),
+    "slice": (
+        "indexed",
+        _along(lambda params, _: [a for a, start in enumerate(params["start_indices"]) if start != 0]),
+    ),
+    **_each("dynamic_slice dynamic_update_slice", "indexed", _whole),
+    "gather": ("indexed", _gather),
+    **_each("scatter scatter-add scatter-sub scatter-mul scatter-min scatter-max", "indexed", _scatter),
+    "rev": ("reversed", _along(lambda params, _: params["dimensions"])),
+    "sort": ("sorted", _along(lambda params, _: [params["dimension"]])),
+    "top_k": ("sorted", _along(lambda params, _: [params["axis"]])),
+    "approx_top_k": ("sorted", _along(lambda params, rank: [params["reduction_dimension"] % rank])),
+    **_each("cumsum cumprod cummax cummin cumlogsumexp", "scanned", _along(lambda params, _: [params["axis"]])),
+    **_each(
+        "reduce_sum reduce_prod reduce_max reduce_min reduce_and reduce_or reduce_xor argmax argmin",
+        "reduced",
+        _along(lambda params, _: params["axes"], _dropped),
+    ),
+    **_each("reduce_window_sum reduce_window_max reduce_window_min", "reduced", _along(_window)),
+    "dot_general": ("contracted", _dot),
+    "conv_general_dilated": ("convolved", _convolution),
+    "fft": ("convolved", _along(lambda params, rank: range(rank - len(params["fft_lengths"]), rank))),
+    **_each(
+        "cholesky eigh svd qr lu geqrf triangular_solve", "contracted", _along(lambda _, rank: [rank - 2, rank - 1])
+    ),
+}
+"""By primitive: what it does along an axis that it does not map, and `rule(params, shapes, result_shape)`."""
