@@ -20,6 +20,7 @@ CAPABILITIES = {
     Capability.WIDE_PLATFORM_INDEX: "A 64-bit platform index, as JAX passes it under x64",
     Capability.NO_ARGUMENTS: "A module for several platforms that takes no argument",
     Capability.WIDENED_RESULTS: "A bfloat16 value returned beside its float32 copy, from loops and branches too",
+    Capability.FLOAT8_ROUNDING: "8-bit floats, rounding each result to its type",
     Capability.SHARDY: "Shardy's sharding annotations",
     Capability.LOCATION_RANGES: "Source locations that give their end too",
 }

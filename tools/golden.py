@@ -67,6 +67,7 @@ REWRITES = {
         lambda x: (jnp.take_along_axis(x, x.argmax(1)[:, None], 1), jax.vmap(lambda r: r.at[r.argmin()].add(1))(x))
     ),
     "drop_optimization_barriers": _NEEDING[Capability.DYNAMIC_OPTIMIZATION_BARRIER],
+    "keep_float8_rounding": _NEEDING[Capability.FLOAT8_ROUNDING],
     "widen_by_bits": _NEEDING[Capability.WIDENED_RESULTS],
     "narrow_platform_index": _NEEDING[Capability.WIDE_PLATFORM_INDEX],
     "unmark_global_constants": Program(jnp.negative),
@@ -107,6 +108,11 @@ def _retargeted(name: str, base: Path, verify: bool = True) -> None:
     jaxship.retarget(base / "source", base, target=all_targets()[0].name, verify=verify)
 
 
+def _oldest_needing(rewrite: str) -> str:
+    lacked = [step.unless for step in passes.PASSES if step.name == rewrite and isinstance(step.unless, Capability)]
+    return next(t.name for t in all_targets() if not lacked or not t.can(lacked[0], "cpu"))
+
+
 def recipes() -> dict[str, Callable[..., None]]:
     network = jaxship.Model(_network, _WEIGHTS, {"x": "f32[b,4]"}, ["b <= 64"])
     table: dict[str, Callable[..., None]] = {
@@ -127,7 +133,7 @@ def recipes() -> dict[str, Callable[..., None]]:
         )
     for name, program in REWRITES.items():
         model = jaxship.Model(program.fn, inputs=program.named_inputs)
-        table[f"rewrites/{name}"] = functools.partial(_export, model, target=all_targets()[0].name, x64=program.x64)
+        table[f"rewrites/{name}"] = functools.partial(_export, model, target=_oldest_needing(name), x64=program.x64)
     for name in {name for target in all_targets() for name in target.custom_calls["cpu"]}:
         table[f"custom_calls/{name}"] = functools.partial(_bare, name)
     return table

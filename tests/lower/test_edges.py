@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from jax import lax
 
+import jaxship
 from helpers import DEFAULT, OLDEST, call, export, module_of, quick, runtime
 from jaxship.formats.reader import SavedModel
+from jaxship.jax_compat import lowering
 from tools.conformance import edges, runner
 
 CASES = {case.name: case for case in edges.cases()}
@@ -66,3 +68,47 @@ def test_a_gpu_and_integers_get_no_guard():
 @quick
 def test_a_plain_product_has_no_branch_on_the_platform():
     assert not module_of(export(lambda x: x @ x, {"x": "f32[2,2]"})).ops("stablehlo.case")
+
+
+@pytest.mark.parametrize("target", ["tf-2.16", "tf-2.17"])
+def test_float8_is_rounded_and_overflows(target):
+    def fn(x):
+        narrow = x.astype(jnp.float8_e4m3fn)
+        return (narrow + narrow).astype(np.float32)
+
+    found = call(export(fn, {"x": "f32[b]"}, target=target), x=np.float32([1.06, 400]))
+    np.testing.assert_array_equal(found["output_0"], [2, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "platforms", "computed"), [("f16", "cpu", "f32"), ("f32", "cpu", "f64"), ("f32", "cpu,tpu", "f32")]
+)
+@quick
+def test_lgamma_is_computed_one_size_up_where_there_is_one(dtype, platforms, computed):
+    module = module_of(export(lax.lgamma, {"x": f"{dtype}[2]"}, platforms=platforms))
+    own = lowering.has_own_rule(lax.lgamma_p, "cpu")
+    assert {str(op.results[0].type.element_type) for op in module.ops("stablehlo.log")} == {computed if own else "f32"}
+
+
+@quick
+def test_only_reductions_branch_on_the_platform_to_keep_nan():
+    def branches(fn):
+        return bool(module_of(export(fn, {"x": "f32[2]"})).ops("stablehlo.case"))
+
+    assert branches(jnp.max) and not branches(lambda x: lax.max(x, -x))
+
+
+@quick
+def test_a_narrow_product_keeps_jaxs_rule_for_each_platform():
+    assert module_of(export(lambda x: x @ x, {"x": "f16[2,2]"})).ops("stablehlo.case")
+
+
+@quick
+def test_a_function_exported_for_one_platform_is_called_only_with_its_check_off():
+    def calling(checks):
+        inner = jax.export.export(jax.jit(jnp.sin), platforms=["cpu"], disabled_checks=checks)(np.float32([1, 2]))
+        return export(inner.call, {"x": "f32[2]"})
+
+    assert module_of(calling([jax.export.DisabledSafetyCheck.platform()])).ops("stablehlo.sine")
+    with pytest.raises(jaxship.JaxshipError, match="platform"):
+        calling([])

@@ -7,8 +7,10 @@ import pytest
 import scipy.linalg
 from jax import lax
 
-from helpers import OLDEST, assert_close, call, export, randn, runtime, through
+from helpers import OLDEST, assert_close, call, export, quick, randn, runtime, through
 from jaxship.formats.reader import SavedModel
+from jaxship.lower.lowerings.linalg import jacobi, lu, qr, svd, triangular
+from jaxship.lower.lowerings.linalg import matrices as helpers
 from tools.conformance import matrices, runner
 
 DTYPES = [np.float32, np.complex64, np.float64]
@@ -88,8 +90,8 @@ def test_qr(shape, pivoting, dtype):
 )
 def test_lu(shape, dtype):
     a, rank = hard(*shape, dtype)[:5], min(shape)
-    lu, pivots, order = run_wide(lax.linalg.lu, a)
-    product = (np.tril(lu, -1) + np.eye(*shape))[..., :rank] @ np.triu(lu)[:, :rank]
+    factors, pivots, order = run_wide(lax.linalg.lu, a)
+    product = (np.tril(factors, -1) + np.eye(*shape))[..., :rank] @ np.triu(factors)[:, :rank]
     assert_small(product - np.take_along_axis(a, order[..., None], 1), a, dtype)
     np.testing.assert_array_equal(pivots[0], lax.linalg.lu(a[0].astype(np.complex64))[1])
 
@@ -175,3 +177,85 @@ def test_empty_matrices():
 
     empty = np.zeros((1, 3, 0), np.float32)
     assert_close(through(fn, empty, target=OLDEST), jax.tree.leaves(fn(empty)))
+
+
+def test_one_bad_element_fails_its_whole_matrix():
+    def fn(a):
+        solved = lax.linalg.tridiagonal_solve(0 * a[:, 0], jnp.diagonal(a, 0, 1, 2), 0 * a[:, 0], jnp.ones_like(a))
+        return lax.linalg.cholesky(a), lax.linalg.svd(a, compute_uv=False), lax.linalg.eigh(a)[1], solved
+
+    a = np.float32([np.diag([1, 1, 0]), np.diag([1, 1, np.inf])])
+    factor, singular, eigen, solved = run(fn, a)
+    assert np.isnan([factor[0, 0, 0], *singular[1], *eigen[1], *solved[0].flat]).all()
+    assert_close([singular[0], eigen[0]], [np.float32([1, 1, 0]), np.float32([0, 1, 1])])
+
+
+@pytest.mark.parametrize("full", [True, False])
+@pytest.mark.parametrize("shape", [(3, 0), (0, 2)])
+@quick
+def test_the_vectors_of_an_empty_matrix_are_identities(shape, full):
+    empty = jnp.zeros(shape)
+    u, s, vh = jnp.linalg.svd(empty, full_matrices=full)
+    assert_close(svd.svd(empty, full_matrices=full, compute_uv=True), (s, u, vh))
+
+
+@quick
+def test_no_reflectors_give_the_identity():
+    assert_close(qr.householder_product(jnp.ones((3, 2)), jnp.ones(0)), np.eye(3, 2, dtype=np.float32))
+
+
+@quick
+def test_a_subset_of_singular_values():
+    def fn(a):
+        return svd.svd(a, full_matrices=False, compute_uv=True, subset_by_index=(1, 3))
+
+    assert [x.shape for x in jax.eval_shape(fn, randn(6, 4))] == [(2,), (6, 2), (2, 4)]
+
+
+@quick
+def test_magnitudes_scales_and_failures():
+    assert float(helpers.magnitude(jnp.complex64(3 - 4j))) == 7
+    assert helpers.scale(jnp.float32([[[0, 0]], [[np.inf, 1]], [[1e-3, -9]]])).ravel().tolist() == [1, 1, 8]
+    assert jnp.isnan(helpers.nan_unless(jnp.bool_(False), jnp.ones(1, np.complex64)).imag).all()
+
+
+@pytest.mark.parametrize("shape", [(9, 3), (3, 9)])
+@quick
+def test_svd_rotates_the_short_side_alone(shape):
+    steps = jax.make_jaxpr(lambda a: svd.svd(a, full_matrices=False, compute_uv=False))(randn(*shape)).eqns
+    assert [step.outvars[0].aval.shape for step in steps if step.primitive.name == "while"] == [(4, 3)]
+
+
+@pytest.mark.parametrize(("shape", "loops"), [((8, 8), 1), ((8, 999), 1), ((2048, 2048), 8)])
+@quick
+def test_large_lu_is_halved_a_bounded_number_of_times(shape, loops, monkeypatch):
+    panels, eliminate = [], lu._eliminate
+    monkeypatch.setattr(lu, "_eliminate", lambda a: panels.append(a.shape) or eliminate(a))
+    monkeypatch.setattr(lu, "_MAX_HALVINGS", 3)
+    jax.eval_shape(lambda a: lu.lu(a), jax.ShapeDtypeStruct(shape, np.float32))
+    assert len(panels) == loops
+
+
+@pytest.mark.parametrize(("size", "loops"), [(8, 1), (2048, 4)])
+@quick
+def test_a_large_triangular_solve_is_halved_a_bounded_number_of_times(size, loops, monkeypatch):
+    monkeypatch.setattr(triangular, "_MAX_HALVINGS", 2)
+    flags = {"left_side": True, "lower": True, "transpose_a": False, "conjugate_a": False, "unit_diagonal": False}
+    a = jax.ShapeDtypeStruct((size, size), np.float32)
+    steps = jax.make_jaxpr(lambda a: triangular.triangular_solve(a, a, **flags))(a).eqns
+    assert [step.primitive.name for step in steps].count("while") == loops
+
+
+@quick
+def test_sweeps_stop_when_nothing_moves_or_at_their_limit():
+    for moving, rounds in ((False, 1), (True, jacobi._MAX_SWEEPS)):
+        assert jacobi._sweep(lambda n, _, moving=moving: (n + 1, jnp.bool_(moving) & (n < 999)), 0, 2) == rounds
+
+
+@quick
+def test_pairs_within_rounding_of_orthogonal_or_lost_to_underflow_are_left_alone():
+    eps = np.finfo(np.float32).eps
+    for rows in ([[1, 0, 0, 0], [eps, 1, 0, 0]], [[1, 0, 0, 0], [1e-17, 1e-17, 0, 0]]):
+        np.testing.assert_array_equal(jacobi.orthogonalize(jnp.float32(rows), 4), np.float32(rows))
+    for a in ([[1, eps / 2], [eps / 2, 1]], [[0, 1e-35], [1e-35, 0]]):
+        np.testing.assert_array_equal(jacobi.diagonalize(jnp.float32(a))[1], np.eye(2))

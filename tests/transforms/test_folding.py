@@ -8,8 +8,9 @@ import pytest
 from jax import lax
 
 import jaxship
-from helpers import assert_close, call, export, module_of, randn, variables
+from helpers import assert_close, call, export, module_of, quick, randn, variables
 from jaxship.lower import program
+from jaxship.transforms import folded, folding
 
 PARAMS = {
     "w": randn(6, 4),
@@ -39,15 +40,20 @@ X = randn(3, 4)
         (lambda p, x: x @ (p["quantized"] * p["g"]), {"quantized", "g"}),
         (lambda p, x: x[:, :1, None] * (p["g"][:, None] * p["var"]), {"g", "var"}),
         (lambda p, x: (x @ p["w"].T) @ p["w"], {"w"}),
+        (lambda p, x: x[:, :1] * p["half"].astype(jnp.float32).sum(1), {"half"}),
+        (lambda p, x: x[0] * (p["w"] + p["v"]) + x[1] * p["v"].T.T * x[2] * (p["v"] * 2), {"w", "v"}),
+        # The widest weight decides what is an upcast, and weights that meet count as one group.
+        (lambda p, x: x[0] * (p["w"] + p["half"].astype(jnp.float32)), {"w+1:add"}),
+        (lambda p, x: x[0, 0] * (p["w"] + p["g"][:, None]) + x[0, 1] * jnp.exp(p["g"])[:, None], {"w+1:add", "g:exp"}),
     ],
 )
 def test_what_is_folded(fn, stored):
-    folded, plain = (export(fn, {"x": "f32[b,4]"}, PARAMS, fold=fold) for fold in (True, False))
-    assert set(variables(folded)) == stored and set(variables(plain)) <= set(PARAMS)
-    assert ("fold_weights" in folded.passes) == (not stored <= set(PARAMS))
-    assert sum(x.nbytes for x in variables(folded).values()) <= sum(x.nbytes for x in variables(plain).values())
+    result, plain = (export(fn, {"x": "f32[b,4]"}, PARAMS, fold=fold) for fold in (True, False))
+    assert set(variables(result)) == stored and set(variables(plain)) <= set(PARAMS)
+    assert ("fold_weights" in result.passes) == (not stored <= set(PARAMS))
+    assert sum(x.nbytes for x in variables(result).values()) <= sum(x.nbytes for x in variables(plain).values())
     assert_close(
-        call(folded, x=X),
+        call(result, x=X),
         jax.jit(fn)(PARAMS, X).astype(np.float32),
         2e-3 if "stack:convert_element_type" in stored else 1e-5,
     )
@@ -161,3 +167,74 @@ def test_each_rule_stores_the_very_bits_that_xla_computes(name):
 )
 def test_arithmetic_that_is_left_to_the_request(fn, options):
     assert all(name.partition(":")[2] in ("", "transpose") for name in variables(export(fn, {}, PARAMS, **options)))
+
+
+def test_a_group_that_outweighs_its_weights_stays_whole():
+    def fn(p, x):
+        return x * (p["g"][:, None] + p["w"]), x * (p["w"] * 2)
+
+    assert set(variables(export(fn, {"x": "f32[]"}, PARAMS))) == {"g", "w"}
+
+
+def test_a_type_that_tensorflow_lacks_is_not_stored():
+    result = export(lambda p, x: x.astype(jnp.float8_e5m2) * p.astype(jnp.float8_e5m2), {"x": "f32[6]"}, PARAMS["g"])
+    assert list(variables(result)) == ["params"]
+
+
+def test_folding_stops_at_its_limits_of_memory_and_depth(monkeypatch):
+    def stored(fn):
+        return [name.partition(":")[2] for name in variables(export(fn, {}, PARAMS["w"]))]
+
+    def chain(w):
+        return jnp.tanh(jnp.exp(-w))
+
+    assert stored(chain) == ["tanh"]
+    with monkeypatch.context() as patch:
+        patch.setattr(folding, "_MAX_DEPTH", 2)
+        assert stored(chain) == ["exp"]
+    monkeypatch.setattr(folding, "_MAX_WORKING_BYTES", 2 * PARAMS["w"].nbytes)
+    assert stored(chain) == ["neg"] == stored(lambda w: chain(w.T.T[::-1]))
+
+
+def test_the_slices_of_a_computed_weight_read_it_once(monkeypatch):
+    computed, compute = [], folded.Evaluator._computed
+    monkeypatch.setattr(folded.Evaluator, "_computed", lambda self, node: computed.append(1) or compute(self, node))
+    result = export(lambda w, x: [x * row for row in jnp.split(jnp.exp(w), 3)], {"x": "f32[]"}, PARAMS["stack"])
+    assert len(variables(result)) == 3 and len(computed) == 1
+
+
+def test_like_expressions_over_other_operands_are_kept_apart():
+    def fn(p):
+        return p["w"] - p["v"], p["g"] - p["g"], p["var"] * p["var"] - p["var"], p["k"] * p["k"] - p["k"] * p["k"]
+
+    assert_close(call(export(fn, {}, PARAMS)), fn(PARAMS))
+
+
+def test_the_widest_weight_sets_what_is_an_upcast_and_the_total_what_is_growth():
+    def stored(fn):
+        return set(variables(export(fn, {}, PARAMS)))
+
+    assert stored(lambda p: p["w"][:1] + p["half"][:1].astype(np.float32)) == {"w+1:add"}
+    assert stored(lambda p: jnp.exp(p["half"][:1].astype(np.float32))) == {"half:slice"}
+    assert stored(lambda p: p["quantized"][0].astype(np.float16) * p["g"].astype(np.float16)) >= {"quantized:slice"}
+
+
+def test_depth_follows_the_longest_operand(monkeypatch):
+    monkeypatch.setattr(folding, "_MAX_DEPTH", 2)
+    assert set(variables(export(lambda p: jnp.exp(-p["w"]) + p["v"], {}, PARAMS))) == {"w:exp", "v"}
+
+
+def test_expressions_that_differ_only_in_where_the_weight_stands():
+    result = export(lambda p: (1 - p["g"], p["var"] - 1, -(1 / p["w"]), -(p["v"] / 1)), {}, PARAMS)
+    assert_close(
+        variables(result),
+        {"g:sub": 1 - PARAMS["g"], "var:sub": PARAMS["var"] - 1, "w:neg": -1 / PARAMS["w"], "v:neg": -PARAMS["v"]},
+    )
+
+
+@pytest.mark.parametrize(
+    "fn", [lambda p, x: jnp.einsum("bi,oi->bo", x, x), lambda p, x: jnp.einsum("bi,koi->bko", x, p["stack"])]
+)
+@quick
+def test_only_a_weight_matrix_is_laid_out_anew(fn):
+    assert not module_of(export(fn, {"x": "f32[3,4]"}, PARAMS)).ops("stablehlo.transpose")

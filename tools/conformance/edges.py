@@ -21,8 +21,8 @@ _TYPES = {
 }
 # JAX's own series would take a step for each unit of the largest value.
 _UNBOUNDED = ("igamma", "igammac")
-# JAX lowers it to four steps, and each XLA chooses whether to round to 8 bits between them.
-_OPEN_ROUNDING = ("logistic", "narrow")
+# JAX lowers these to several steps, and each XLA chooses whether to round in between. That needs this many bits.
+_LEAST_PRECISION = {"logistic": 7, "cumlogsumexp": 10}
 _UNARY = """abs acos acosh asin asinh atan atanh bessel_i0e bessel_i1e cbrt ceil cos cosh digamma erf erf_inv erfc exp
     exp2 expm1 floor is_finite lgamma log log1p logistic neg round rsqrt sign sin sinh sqrt square tan tanh"""
 _BINARY = "add atan2 div eq ge gt igamma igammac le lt max min mul ne nextafter polygamma pow rem sub zeta"
@@ -81,13 +81,13 @@ def cases() -> Iterator[Case]:
     ]
     for group, (functions, arity) in itertools.product(_TYPES, groups):
         for name, function in functions.items():
-            if (name, group) != _OPEN_ROUNDING:
-                yield _case(name, function, arity, group)
+            types = [jnp.dtype(t) for t in _TYPES[group] if jnp.finfo(t).nmant >= _LEAST_PRECISION.get(name, 0)]
+            if types:
+                yield _case(name, function, arity, group, types)
 
 
-def _case(name: str, function: Callable[..., Any], arity: int, group: str) -> Case:
+def _case(name: str, function: Callable[..., Any], arity: int, group: str, types: list[np.dtype]) -> Case:
     """Each type has one input, whose rows are the operands; for an `arity` of zero, the pairs to reduce."""
-    types = [jnp.dtype(kind) for kind in _TYPES[group]]
 
     def make() -> tuple[dict[str, str], list[Arrays]]:
         request = {}

@@ -18,7 +18,7 @@ from tools.mutation import mutants
 TESTS = ["tests/core/test_compare.py", "tests/transforms/test_folding.py", "tests/hlo", "tests/lower"]
 TESTS += ["tests/project/test_golden.py::test_todays_rewrite_gives_the_recorded_answers"]
 _GOAL = 0.95
-_SILENT_SECONDS = 100
+_SILENT_SECONDS = 50
 
 
 def _killers(folder: Path) -> dict[str, str | None]:
@@ -26,7 +26,7 @@ def _killers(folder: Path) -> dict[str, str | None]:
     return {record["mutant"]: record["killer"] for record in map(json.loads, lines)}
 
 
-def _work(folder: Path) -> None:
+def _work(folder: Path, seconds: float) -> None:
     """Until the worker is done, dies, or writes nothing for too long."""
     command = [
         sys.executable,
@@ -37,12 +37,13 @@ def _work(folder: Path) -> None:
         "-p",
         "tools.mutation.plugin",
         f"--mutation-folder={folder}",
+        f"--mutation-seconds={seconds}",
     ]
     with subprocess.Popen([*command, *TESTS], cwd=docs.DOCS.parent, start_new_session=True) as worker:
         try:
             while (
                 worker.poll() is None
-                and time.time() - max(p.stat().st_mtime for p in folder.iterdir()) < _SILENT_SECONDS
+                and time.time() - max(p.stat().st_mtime for p in folder.iterdir()) < seconds + _SILENT_SECONDS
             ):
                 time.sleep(1)
         finally:
@@ -53,9 +54,10 @@ def _work(folder: Path) -> None:
 @click.command()
 @click.option("--sample", type=int, help="A seeded sample of this many mutants.")
 @click.option("--seed", default=0, show_default=True)
+@click.option("--seconds", default=45.0, show_default=True, help="A mutant that has lasted this long survives.")
 @click.option("--results", type=Path, default=Path("build/mutation"), show_default=True)
 @click.option("--resume", is_flag=True, help="Keep the kills in --results, and try the other mutants again.")
-def main(sample: int | None, seed: int, results: Path, resume: bool) -> None:
+def main(sample: int | None, seed: int, seconds: float, results: Path, resume: bool) -> None:
     """Exits 1 if under 95% of the mutants die."""
     chosen, folder = mutants.everything(), results.absolute()
     chosen = random.Random(seed).sample(chosen, sample) if sample else chosen
@@ -68,7 +70,7 @@ def main(sample: int | None, seed: int, results: Path, resume: bool) -> None:
     )
     while waiting := sorted({mutant.name for mutant in chosen} - set(_killers(folder))):
         (folder / "waiting.json").write_text(json.dumps(waiting))
-        _work(folder)
+        _work(folder, seconds)
         if not set(waiting) & set(_killers(folder)):
             raise click.ClickException("the tests do not pass with no mutant")
     killers = _killers(folder)

@@ -15,11 +15,10 @@ from jaxship.lower import program
 from jaxship.pipeline import isolation, stored_tasks
 from tools.mutation import mutants
 
-_SECONDS_PER_MUTANT = 45  # One that has lasted this long counts as a survivor.
-
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--mutation-folder", type=Path)
+    parser.addoption("--mutation-seconds", type=float)
 
 
 def _in_process(task: str, reply: type, path: Path, notify: object = None, **arguments: object) -> object:
@@ -82,7 +81,7 @@ def pytest_runtestloop(session: pytest.Session) -> bool:
                     ((next(turns[item.originalname]), item) for item in items), key=lambda pair: pair[0] // 3
                 )
             ]
-            deadline = time.monotonic() + _SECONDS_PER_MUTANT
+            deadline = time.monotonic() + session.config.getoption("--mutation-seconds")
             with mutants.applied(mutant):
                 killer = next((item for item in items if time.monotonic() < deadline and not _passes(item)), None)
             kills[mutant.path, killer] += 1

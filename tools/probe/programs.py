@@ -104,6 +104,7 @@ CAPABILITIES = {
     Capability.SHARDY: Program(_sharded, ("f32[2,4]",)),
     Capability.LOCATION_RANGES: Program(lambda x: x + 1, keep_locations=True),
     Capability.WIDENED_RESULTS: Program(_widened),
+    Capability.FLOAT8_ROUNDING: Program(lambda x: x.astype(jnp.float8_e4m3fn).astype(np.float32)),
 }
 
 

@@ -36,6 +36,7 @@ class Capability(StrEnum):
     SHARDY = "shardy"
     LOCATION_RANGES = "location_ranges"
     WIDENED_RESULTS = "widened_results"
+    FLOAT8_ROUNDING = "float8_rounding"
 
 
 @dataclass(frozen=True)

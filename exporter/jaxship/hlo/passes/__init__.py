@@ -13,6 +13,7 @@ from jaxship.hlo.passes import (
     composites,
     dot_algorithms,
     effect_tokens,
+    float8_rounding,
     global_constants,
     optimization_barriers,
     placement,
@@ -63,6 +64,7 @@ PASSES = (
     Pass(tan.find, tan.expand_tan, Capability.TAN),
     Pass(dot_algorithms.find, dot_algorithms.expand_dot_algorithms, Capability.DOT_ALGORITHM),
     Pass(batching_dimensions.find, batching_dimensions.expand_batching_dimensions, Capability.BATCHING_DIMENSIONS),
+    Pass(float8_rounding.find, float8_rounding.keep_float8_rounding, Capability.FLOAT8_ROUNDING),
     Pass(
         optimization_barriers.find,
         optimization_barriers.drop_optimization_barriers,
