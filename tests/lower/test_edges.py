@@ -112,3 +112,8 @@ def test_a_function_exported_for_one_platform_is_called_only_with_its_check_off(
     assert module_of(calling([jax.export.DisabledSafetyCheck.platform()])).ops("stablehlo.sine")
     with pytest.raises(jaxship.JaxshipError, match="platform"):
         calling([])
+
+
+def test_clamp_keeps_its_bounds_and_nan():
+    result = export(lambda x: lax.clamp(0.0, x, 1.0), {"x": "f32[4]"}, platforms="cpu")
+    np.testing.assert_array_equal(call(result, x=np.float32([-1, 0.5, 2, np.nan]))["output_0"], [0, 0.5, 1, np.nan])

@@ -7,9 +7,9 @@ import pytest
 import scipy.linalg
 from jax import lax
 
-from helpers import OLDEST, assert_close, call, export, quick, randn, runtime, through
+from helpers import OLDEST, assert_close, call, export, module_of, quick, randn, runtime, through
 from jaxship.formats.reader import SavedModel
-from jaxship.lower.lowerings.linalg import jacobi, lu, qr, svd, triangular
+from jaxship.lower.lowerings.linalg import jacobi, lu, qr, svd, triangular, tridiagonal
 from jaxship.lower.lowerings.linalg import matrices as helpers
 from tools.conformance import matrices, runner
 
@@ -259,3 +259,24 @@ def test_pairs_within_rounding_of_orthogonal_or_lost_to_underflow_are_left_alone
         np.testing.assert_array_equal(jacobi.orthogonalize(jnp.float32(rows), 4), np.float32(rows))
     for a in ([[1, eps / 2], [eps / 2, 1]], [[0, 1e-35], [1e-35, 0]]):
         np.testing.assert_array_equal(jacobi.diagonalize(jnp.float32(a))[1], np.eye(2))
+
+
+@quick
+def test_what_lies_outside_a_tridiagonal_matrix_is_not_read():
+    below, above = jnp.float32([np.nan, 0]), jnp.float32([0, np.nan])
+    assert_close(
+        tridiagonal.tridiagonal_solve(below, jnp.float32([2, 4]), above, jnp.ones((2, 1))), np.float32([[0.5], [0.25]])
+    )
+
+
+@quick
+def test_one_infinite_element_leaves_no_singular_value():
+    assert jnp.isnan(svd.svd(jnp.float32([[1, 0], [0, np.inf]]), full_matrices=False, compute_uv=False)[0]).all()
+
+
+@quick
+def test_a_solve_with_no_right_hand_side_has_no_loop():
+    def fn(a):
+        return lax.linalg.triangular_solve(a, a[:, :0], left_side=True)
+
+    assert not module_of(export(fn, {"a": "f32[2,2]"})).ops("stablehlo.while")

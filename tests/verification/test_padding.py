@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 import jaxship
-from helpers import SPREAD, assert_close, call, cli, export, line_of, quick, randn, write
+from helpers import SPREAD, assert_close, call, cli, export, line_of, randn, write
 from jaxship.formats.reader import SavedModel
 
 E, W = randn(100, 16), randn(16, 16, seed=1) / 4
@@ -49,7 +49,6 @@ def recurrent(x, m):
     return lax.scan(step, jnp.zeros((x.shape[0], 16)), (x.swapaxes(0, 1), m.T))[0]
 
 
-@quick
 @pytest.mark.parametrize(
     ("fn", "inputs", "buckets"),
     [
@@ -66,7 +65,6 @@ def test_a_masked_model_is_accepted(fn, inputs, buckets):
     assert export(fn, inputs, buckets=dict.fromkeys(buckets, (6,))).padding == dict.fromkeys(buckets, "tested")
 
 
-@quick
 @pytest.mark.parametrize(
     ("fn", "inputs", "verb"),
     [
@@ -86,7 +84,6 @@ def test_a_leak_is_refused_wherever_it_hides(fn, inputs, verb):
     assert verb in raised.value.detail and raised.value.location.endswith(line_of(fn, 0))
 
 
-@quick
 def test_the_line_is_the_one_that_leaks_and_not_one_that_masks():
     @jax.jit
     def fn(x, m):
@@ -99,7 +96,6 @@ def test_the_line_is_the_one_that_leaks_and_not_one_that_masks():
     assert raised.value.location.endswith(line_of(fn.__wrapped__, 3))
 
 
-@quick
 def test_the_advice_names_a_pad_value_that_was_tried():
     for fn, advice in ((lambda x: x.min(1), ["x=inf"]), (lambda x: x.prod(1), ["x=1"]), (lambda x: x.mean(1), [])):
         with pytest.raises(jaxship.JaxshipError) as raised:
@@ -107,7 +103,6 @@ def test_the_advice_names_a_pad_value_that_was_tried():
         assert re.findall(r"--pad-value ([^,]+)", raised.value.fix) == advice
 
 
-@quick
 def test_an_example_is_tried_uncut():
     def fn(x):
         return jnp.where(x[0] == 12345, x.min(), x.sum())
@@ -117,7 +112,6 @@ def test_an_example_is_tried_uncut():
         export(fn, {"x": "f32[s]"}, buckets={"s": [64]}, examples=np.full(30, 12345, np.float32))
 
 
-@quick
 def test_the_result_the_manifest_and_the_command_say_what_is_proved():
     write("net.py", "def fn(x): return x.sum(1)")
     flags = ["--input", "x=f32[b,s]", "--bucket", "b=2", "--bucket", "s=4"]
@@ -125,7 +119,6 @@ def test_the_result_the_manifest_and_the_command_say_what_is_proved():
     assert SavedModel("m").signatures["serving_default"].padding == {"b": "proved", "s": "tested"}
 
 
-@quick
 @pytest.mark.parametrize(
     ("fn", "message"),
     [
@@ -155,7 +148,6 @@ def test_every_dtype_is_padded_and_trimmed_at_the_highest_rank(target):
     assert_close(call(result, arrays), fn(*arrays.values()), 0)
 
 
-@quick
 def test_sizes_past_memory_get_a_message():
     with pytest.raises(jaxship.UsageError, match=r"38\.1 GiB"):
         export(jnp.negative, {"x": "f32[b,1024]"}, buckets={"b": [10_000_000]})
@@ -163,7 +155,6 @@ def test_sizes_past_memory_get_a_message():
     assert "not tested at s=100000" in result.notices[0]
 
 
-@quick
 @pytest.mark.parametrize(
     ("fn", "batching"),
     [
