@@ -95,7 +95,7 @@ def refusals(ours: Records) -> str:
         [reason, len(cases), " to ".join(dict.fromkeys([min(ts), max(ts)]))]
         for reason, (cases, ts) in sorted(reasons.items())
     ]
-    return docs.table(["Refusal", "Cases", "Targets"], rows)
+    return docs.table(["Refusal", "Cases", "Targets"], rows) if rows else "jaxship refused none of these cases."
 
 
 def _reason(detail: str) -> str:
