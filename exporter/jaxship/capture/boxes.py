@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from jaxship.capture import trees
+from jaxship.core import JaxshipError, UsageError
 from jaxship.core.notices import Notify
 from jaxship.core.sources import Source
-from jaxship_versions.errors import JaxshipError, UsageError
 
 T = TypeVar("T")
 

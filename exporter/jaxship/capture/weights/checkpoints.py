@@ -4,8 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from jaxship.core import notices
-from jaxship_versions.errors import JaxshipError, UsageError
+from jaxship.core import JaxshipError, UsageError, notices
 
 METADATA, AGGREGATE = "_METADATA", "checkpoint"
 
