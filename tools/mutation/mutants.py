@@ -70,11 +70,13 @@ def _changed(node: ast.AST) -> ast.AST | None:
     return node
 
 
+def files() -> list[tuple[str, Path]]:
+    return [(area, path) for area, patterns in AREAS.items() for each in patterns for path in sorted(SOURCE.glob(each))]
+
+
 def everything() -> list[Mutant]:
     found = []
-    for area, path in (
-        (a, path) for a, patterns in AREAS.items() for each in patterns for path in sorted(SOURCE.glob(each))
-    ):
+    for area, path in files():
         nodes = list(ast.walk(ast.parse(path.read_text())))
         functions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.Lambda)]
         running = {
@@ -87,7 +89,8 @@ def everything() -> list[Mutant]:
                 before, after = (
                     ast.unparse(getattr(each, "test", each)).partition("\n")[0][:90] for each in (node, new)
                 )
-                name = f"{path.relative_to(SOURCE)}:{node.lineno}:{node.col_offset}  {before}  ->  {after}"
+                place = f"{node.lineno}:{node.col_offset}-{node.end_col_offset}"
+                name = f"{path.relative_to(SOURCE)}:{place}  {before}  ->  {after}"
                 last = getattr(node, "test", node).end_lineno
                 found.append(Mutant(area, path, index, range(node.lineno, last + 1), name))
     return found
