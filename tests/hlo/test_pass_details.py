@@ -16,7 +16,9 @@ from jaxship.hlo.passes import (
     chlo,
     composites,
     dot_algorithms,
+    float8_rounding,
     global_constants,
+    lost_nan,
     optimization_barriers,
     sharding,
     wide_platform_index,
@@ -48,6 +50,8 @@ def test_a_pass_is_needed_for_one_platform_or_an_old_version():
     target = find_target(NEWEST)
     uneven = dataclasses.replace(target, capabilities={"cpu": frozenset([Capability.TAN]), "cuda": frozenset()})
     assert [STEPS["expand_tan"].needed(uneven, Stamp(9, on, ())) for on in (("cpu",), ("cuda", "cpu"))] == [False, True]
+    # The release parses the whole module, so no branch may keep the op.
+    assert STEPS["expand_tan"].platforms(uneven, Stamp(9, ("cuda", "cpu"), ())) == ["cuda", "cpu"]
     for name, needed in (("drop_shape_assertions", [True, False]), ("remove_sharding", [True, True])):
         assert [STEPS[name].needed(target, Stamp(version, ("cpu",), ())) for version in (6, 9)] == needed
 
@@ -143,6 +147,41 @@ def test_the_types_of_an_expanded_product(algorithm, dtype, wide, narrow, rounds
         if len(op.results)
     }
     assert types == {kind, wide, *([narrow] if narrow and rounds else [])}
+
+
+def test_a_gpu_keeps_no_algorithm_of_full_precision():
+    module = rewritten("cast_dot_algorithms", lowered(lambda x: jnp.dot(x, x, precision="F32_F32_F32"), "2,2"))
+    (product,) = module.ops("stablehlo.dot_general")
+    assert "algorithm" not in product.attributes and "HIGHEST" in str(product)
+
+
+@pytest.mark.parametrize(
+    ("fn", "exposed"),
+    [
+        (lambda x, y: lax.max(x, np.float32([2, 2])), False),
+        (lambda x, y: lax.max(x, np.float32([np.nan, np.nan])), True),
+        (lambda x, y: lax.max(x, np.float32([2, np.nan])), True),
+        (lambda x, y: lax.select(y != y, y, lax.max(x, y)), False),
+        (lambda x, y: lax.select(y == y, y, lax.max(x, y)), True),
+        (lambda x, y: lax.select(x != y, y, lax.max(x, y)), True),
+        (lambda x, y: lax.select(x != x, x, lax.max(x, y)), True),
+    ],
+)
+def test_a_maximum_needs_no_guard_against_a_number_or_behind_its_own(fn, exposed):
+    assert len(lost_nan.find(lowered(fn, "2", "2"))) == exposed
+
+
+@pytest.mark.parametrize(("name", "exposed"), [("chlo.erf", True), ("my.erf", False)])
+def test_the_composite_that_xla_takes_for_its_erf_is_guarded(name, exposed):
+    assert len(lost_nan.find(lowered(lax.composite(lambda x: x + x, name), "2"))) == exposed
+
+
+@pytest.mark.parametrize("used", [False, True])
+def test_a_float8_result_is_rounded_unless_only_its_bits_are_read(used):
+    def fn(x):
+        return lax.bitcast_convert_type(y := x * x, np.uint8), y.astype(np.float32) if used else None
+
+    assert len(float8_rounding.find(lowered(fn, "2", dtype=jnp.float8_e5m2))) == used
 
 
 def test_whether_jax_rounds_a_products_operands():

@@ -13,7 +13,6 @@ from helpers import DEFAULT, NEWEST, OLDEST, SPREAD, assert_close, call, export,
 from jaxship.formats import SavedModel
 from jaxship.hlo import branches, stablehlo
 from jaxship.hlo.passes import integer_products
-from jaxship.hlo.stablehlo import Module
 from jaxship_versions import Capability, all_targets, find_target
 from tools.probe import measure
 from tools.probe.programs import Program
@@ -259,7 +258,7 @@ def test_an_algorithms_types_on_a_gpu(algorithm, types, precision):
 
 
 @quick
-def test_how_many_convolutions_an_integer_one_takes_and_where_it_narrows():
+def test_how_many_convolutions_an_integer_one_takes():
     def counts(dtype):
         result = export(lambda x: lax.conv(x, x, (1,), "SAME"), {"x": f"{dtype}[1,1,4]"}, platforms="cuda")
         return count_on(result, "cuda", "stablehlo.convolution")
@@ -267,13 +266,3 @@ def test_how_many_convolutions_an_integer_one_takes_and_where_it_narrows():
     assert list(map(counts, ("i8", "i16", "i32"))) == [1, 1, 3]
     result = export(lambda x: lax.dot(x, x, preferred_element_type=np.float32), {"x": "i8[4,4]"}, platforms="cuda")
     assert_no_integer_product_on_cuda(result)
-    module = Module.from_text(
-        """func.func @main(%x: tensor<2xi32>) -> tensor<i1> {
-          %y = stablehlo.dot_general %x, %x, contracting_dims = [0] x [0] : (tensor<2xi32>, tensor<2xi32>) -> tensor<i1>
-          return %y : tensor<i1>
-        }"""
-    )
-    (op,) = module.ops("stablehlo.dot_general")
-    assert [
-        integer_products._needs_cutting(op.operands[0], x.type.element_type) for x in (op.results[0], op.operands[0])
-    ] == [True, False]

@@ -86,6 +86,34 @@ def test_a_kernel_that_returns_a_tuple():
     assert (done.rewrites[0], done.problems) == ("portable_cholesky", ()) and "tuple" not in module.text()
 
 
+def test_an_old_complex_triangular_solve():
+    module = Module.from_text("""
+        func.func @main(%a: tensor<2x2xcomplex<f32>>, %b: tensor<2x2xcomplex<f32>>) -> tensor<2x2xcomplex<f32>> {
+          %0 = stablehlo.constant dense<0> : tensor<i32>
+          %1 = stablehlo.constant dense<1> : tensor<i32>
+          %2 = stablehlo.constant dense<2> : tensor<i32>
+          %alpha = stablehlo.constant dense<(1.0, 0.0)> : tensor<complex<f32>>
+          %x = stablehlo.custom_call @blas_ctrsm(%1, %1, %0, %0, %2, %2, %1, %alpha, %a, %b)
+            : (tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>,
+               tensor<complex<f32>>, tensor<2x2xcomplex<f32>>, tensor<2x2xcomplex<f32>>) -> tensor<2x2xcomplex<f32>>
+          return %x : tensor<2x2xcomplex<f32>>
+        }
+    """)
+    a, x = np.complex64([[2j, 0], [1, 1 - 1j]]), randn(2, 2, dtype=np.complex64)
+    assert_close(mended(module, Stamp(8, ("cpu",), ()), [x], a=a, b=a @ x), x)
+
+
+def test_a_gpus_permutation_takes_its_size_from_the_result():
+    def fn(pivots):
+        return lax.linalg.lu_pivots_to_permutation(pivots, 5)
+
+    pivots = np.int32([[2, 4, 2], [0, 3, 3]])
+    exported = jax.export.export(jax.jit(fn), platforms=["cuda"])(pivots)
+    module = Module.from_bytecode(exported.mlir_module_serialized)
+    assert module.custom_calls("cu_lu_pivots_to_permutation")
+    assert_close(mended(module, Stamp(8, ("cpu",), ()), [fn(pivots)], pivots=pivots), fn(pivots), 0)
+
+
 def sharded(devices):
     rows = NamedSharding(jax.sharding.Mesh(jax.devices()[:devices], ("x",)), P("x"))
     fn = jax.jit(lambda x: lax.with_sharding_constraint(2 * x, rows) + 1, in_shardings=rows, donate_argnums=0)

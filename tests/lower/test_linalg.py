@@ -220,8 +220,9 @@ def test_separate_eigenvalues_settle_in_one_pass(stride, monkeypatch):
 
 @quick
 def test_one_wrong_vector_fails_the_check(monkeypatch):
-    monkeypatch.setattr(spectrum, "eigenvectors", lambda a: jnp.eye(3))
-    assert eigh._quickly(jnp.float32([[1, 0, 0], [0, 1, 0.5], [0, 0.5, 1]]))[1] == 0.5
+    monkeypatch.setattr(spectrum, "eigenvectors", lambda a: 2 * jnp.eye(3))
+    (values, _), error = eigh._quickly(jnp.float32([[4, 0, 0], [0, 1, 0.5], [0, 0.5, 1]]))
+    assert (values.tolist(), error) == ([4, 1, 1], 0.25)
 
 
 @quick

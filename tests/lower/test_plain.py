@@ -23,7 +23,9 @@ def test_every_fourier_transform_of_a_symbolic_length():
 @quick
 def test_only_a_symbolic_transform_is_rewritten_and_it_needs_a_bound():
     assert "portable_fft" not in export(jnp.fft.fft, {"x": "c64[b,8]"}).passes
-    with pytest.raises(jaxship.JaxshipError, match=r"needs a bound(.|\n)*--constraint 'n <= "):
+    with pytest.raises(
+        jaxship.JaxshipError, match=r"needs a bound on its length n, of at most 4194304(.|\n)*--constraint 'n <= "
+    ):
         export(jnp.fft.fft, {"x": "c64[n]"})
 
 

@@ -180,10 +180,17 @@ def test_call_tf_is_compiled_in_with_the_variables_of_the_moment(spec, constrain
         weight.assign(2 * weight)
 
 
-def test_call_tf_of_what_xla_cannot_compile_is_refused():
-    count = jaxship.tf.call_tf(lambda t: tf.strings.length(tf.strings.as_string(t)))
-    with pytest.raises(jaxship.Refusal, match="cannot compile"):
-        jaxship.export(jaxship.Model(count, inputs={"x": "f32[2]"}), "m")
+@pytest.mark.parametrize(
+    ("fn", "options", "spec", "cause"),
+    [
+        (lambda t: tf.strings.length(tf.strings.as_string(t)), {}, "f32[2]", "cannot compile"),
+        (tf.sin, {"ordered": True}, "f32[2]", "call_tf_graph or ordered"),
+        (tf.reduce_sum, {}, "f32[b,2]", r"for fixed shapes, and not for \(b, 2\)"),
+    ],
+)
+def test_call_tf_of_what_xla_cannot_compile_is_refused(fn, options, spec, cause):
+    with pytest.raises(jaxship.JaxshipError, match=cause):
+        jaxship.export(jaxship.Model(jaxship.tf.call_tf(fn, **options), inputs={"x": spec}), "m")
 
 
 def test_the_helpers_of_jax2tf():

@@ -203,6 +203,16 @@ def test_the_slices_of_a_computed_weight_read_it_once(monkeypatch):
     assert len(variables(result)) == 3 and len(computed) == 1
 
 
+@quick
+def test_an_expression_goes_to_xla_whole_and_is_forgotten_before_the_next(monkeypatch):
+    held, compute = [], folded.Evaluator._computed
+    monkeypatch.setattr(
+        folded.Evaluator, "_computed", lambda self, n: held.append(len(self._known)) or compute(self, n)
+    )
+    export(lambda p: [jnp.exp(jnp.concatenate([p["w"] * 2, p["v"]])), jnp.exp(p["g"]), jnp.exp(p["k"])], {}, PARAMS)
+    assert held == [0, 0, 0]
+
+
 def test_like_expressions_over_other_operands_are_kept_apart():
     def fn(p):
         return p["w"] - p["v"], p["g"] - p["g"], p["var"] * p["var"] - p["var"], p["k"] * p["k"] - p["k"] * p["k"]

@@ -8,6 +8,7 @@ from jax import lax
 
 import jaxship
 from helpers import OLDEST, assert_close, call, export, quick, randn, variables
+from jaxship.transforms import folding
 
 PARAMS = {"w": randn(3, 4, 4), "g": randn(3, 4), "var": randn(3, 4) ** 2 + 1, "one": randn(4, 4), "two": randn(2, 4, 4)}
 X = randn(5, 4)
@@ -79,3 +80,12 @@ def test_signatures_share_a_folded_stack_that_is_read_from_a_file():
 def test_a_stack_is_folded_a_layer_at_a_time(monkeypatch):
     monkeypatch.setattr("jaxship.transforms.folding._MAX_WORKING_BYTES", PARAMS["w"][0].nbytes)
     assert "w:transpose" in jaxship.formats.SavedModel(export(layers, {"x": "f32[b,4]"}, PARAMS)).variables
+
+
+@pytest.mark.parametrize(("use", "worth"), [(lambda w: w.T, True), (lambda w: w[None], False)])
+@quick
+def test_a_loop_that_only_reads_its_weights_is_not_opened(use, worth, monkeypatch):
+    found, has_work = [], folding.has_work
+    monkeypatch.setattr(folding, "has_work", lambda body: found.append(has_work(body)) or found[-1])
+    export(lambda p, x: lax.scan(lambda x, w: (x, x * use(w)), x, p["w"])[1], {"x": "f32[]"}, PARAMS)
+    assert any(found) == worth

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import jax
+
 SOURCE = Path(__file__).parents[2] / "exporter" / "jaxship"
 AREAS = {
     "folding": ["transforms/fold*.py", "transforms/layouts.py"],
@@ -105,7 +107,10 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 @contextlib.contextmanager
 def applied(mutant: Mutant) -> Iterator[None]:
-    """Swap the code of the live functions, so that nothing has to be imported or started again."""
+    """Swap the code of the live functions, so that nothing has to be imported or started again.
+
+    JAX remembers a loop's trace by the function, whatever its code has become.
+    """
     tree = ast.parse(mutant.path.read_text())
     target = list(ast.walk(tree))[mutant.index]
 
@@ -120,7 +125,9 @@ def applied(mutant: Mutant) -> Iterator[None]:
     try:
         for function, code in zip(live, before):
             function.__code__ = by_place.get((code.co_qualname, code.co_firstlineno), code)
+        jax.clear_caches()
         yield
     finally:
         for function, code in zip(live, before):
             function.__code__ = code
+        jax.clear_caches()

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
+import jax
 import pytest
 from _pytest.runner import runtestprotocol
 
@@ -53,6 +54,7 @@ def _reach(item: pytest.Item) -> dict[str, Any]:
     watch.register_callback(watch.COVERAGE_ID, watch.events.LINE, note)
     watch.set_events(watch.COVERAGE_ID, watch.events.LINE)
     watch.restart_events()
+    jax.clear_caches()
     passed = _passes(item)
     watch.set_events(watch.COVERAGE_ID, 0)
     watch.free_tool_id(watch.COVERAGE_ID)
@@ -80,7 +82,8 @@ def _kill(items: list[pytest.Item], folder: Path, limit: float) -> None:
     for earlier, mutant in enumerate(mine):
         places = {f"{mutant.path.relative_to(mutants.SOURCE)}:{line}" for line in mutant.lines}
         near = [item for item in items if places & reached[item]]
-        near.sort(key=lambda item: seconds[item] / (1 + 4 * kills[mutant.path, item]))
+        # First those that are quick, are aimed at few lines, and have killed in this file before.
+        near.sort(key=lambda item: seconds[item] * len(reached[item]) / (1 + 4 * kills[mutant.path, item]))
         # Each test function gets a turn before any gets a second.
         turns = defaultdict(itertools.count)
         near.sort(key=lambda item: next(turns[item.originalname]) // 3)
