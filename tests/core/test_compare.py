@@ -1,3 +1,5 @@
+import dataclasses
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -80,9 +82,19 @@ def test_names_types_imaginary_parts_and_strings(actual, expected, error):
     assert compare(actual, expected, None).mismatch and compare(actual, expected, None).error == error
 
 
-@quick
 def test_integers_may_differ_by_their_absolute_tolerance_alone():
     def mismatch(step):
         return compare({"y": np.int32([5, 5 + step])}, {"y": np.int32([5, 5])}, {"y": Tolerance(0, 2)}).mismatch
 
     assert mismatch(2) is None and "1 of 2" in mismatch(3)
+
+
+def test_tf32_widens_a_tolerance_to_that_of_float16_and_never_narrows_one():
+    assert dataclasses.astuple(Tolerance(1e-4, 1e-6).with_tf32(0.5)) == pytest.approx((1e-2, 1e-4, 0.5))
+    assert Tolerance(5e-2, 1e-6).with_tf32(steps=1) == Tolerance(5e-2, 1)
+
+
+@pytest.mark.parametrize(("dtype", "wrong", "agrees"), [("i4", 1, True), ("i4", 2, False), ("f4", 1, False)])
+def test_near_ties_excuse_a_share_of_integers_and_no_float(dtype, wrong, agrees):
+    actual, expected = {"y": (np.arange(10) < wrong).astype(dtype)}, {"y": np.zeros(10, dtype)}
+    assert (compare(actual, expected, {"y": Tolerance(1e-4, ties=0.1)}).mismatch is None) == agrees

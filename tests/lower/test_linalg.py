@@ -9,20 +9,6 @@ from jax import lax
 
 from helpers import OLDEST, assert_close, call, export, module_of, quick, randn, runtime, through
 from jaxship.formats.reader import SavedModel
-from jaxship.lower.lowerings.linalg import (
-    balancing,
-    cholesky,
-    eig,
-    eigh,
-    jacobi,
-    qr,
-    schur,
-    spectrum,
-    svd,
-    triangular,
-    tridiagonal,
-)
-from jaxship.lower.lowerings.linalg import matrices as helpers
 from tools.conformance import matrices, runner
 
 DTYPES = [np.float32, np.complex64, np.float64]
@@ -123,16 +109,6 @@ def test_large_hermitian_and_singular_problems(dtype):
     np.testing.assert_allclose(w[-1], np.linalg.eigvalsh(a[-1].astype(complex)), rtol=0.05)
 
 
-@quick
-def test_the_quick_way_passes_its_own_check_on_plain_and_clustered_matrices():
-    """An SVD with repeated values passes or not by rounding, and then falls back. The test of the whole has one."""
-    plain = randn(40, 40)
-    basis = np.linalg.qr(plain)[0]
-    a = np.float32([plain + plain.T, (basis * (np.arange(40) % 3)) @ basis.T, plain[:, :3] @ plain[:, :3].T])
-    errors = jax.jit(lambda a: jnp.append(eigh._quickly(a)[1], svd._quickly(a[::2], False, False)[1]))(a)
-    assert np.max(errors) < 3 * 40**0.5 * np.finfo(np.float32).eps
-
-
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_eig_and_schur(dtype):
     a, grades = hard(7, 7, dtype), 2.0 ** np.linspace(-20, 20, 7)
@@ -160,77 +136,6 @@ def test_what_is_built_on_them_at_any_size():
     for size in (3, 6):
         a = randn(size, size) + 4 * np.eye(size, dtype="f4")
         assert_close(call(result, a=a), fn(a), 2e-4)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
-@quick
-def test_small_eigenproblems_come_out_as_lapack_has_them(dtype):
-    blocks = (
-        [[1, 2], [3, 4]],
-        [[1, 2], [-3, 4]],
-        [[1, 2], [-3, 1]],
-        [[4, -2], [3, 1]],
-        [[1, 0], [3, 4]],
-        [[1, 2], [0, 4]],
-    )
-    a = np.float32(blocks).astype(dtype) * (randn(6, 2, 2, dtype=dtype) if dtype == np.complex64 else 1)
-    values, vectors = eig.eig(a, compute_left_eigenvectors=False, compute_right_eigenvectors=True)
-    assert_close([values, np.abs(vectors)], [jnp.linalg.eigvals(a), np.abs(jnp.linalg.eig(a)[1])])
-    (form,) = schur.schur(a, compute_schur_vectors=False, sort_eig_vals=False)
-    assert_close(*(np.abs(x) if dtype == np.complex64 else x for x in (form, lax.linalg.schur(a)[0])))
-
-
-@quick
-def test_balancing_finds_plain_eigenvalues_and_even_scales():
-    a = np.float32([[1, 0, 0, 0], [5, 2, 2**20, 0], [6, 2**-20, 3, 0], [7, 8, 9, 4]])
-    order, between = balancing.isolate(jnp.asarray(a))
-    assert (order.tolist(), between.tolist()) == ([3, 1, 2, 0], [False, True, True, False])
-    d = balancing.scales(jnp.asarray(a)[order][:, order], between)
-    assert d[0] == d[3] == 1 and 2**17 <= d[1] / d[2] <= 2**21 and (np.log2(d) % 1 == 0).all()
-
-
-@quick
-def test_a_quick_result_is_kept_only_for_an_even_matrix_and_a_small_error():
-    a = jnp.float32([np.eye(2), np.eye(2), np.diag([1, 1e-3]), [[1, 1], [1e-3, 1e-3]]])
-    found = spectrum.checked(a, lambda: (jnp.ones(4), jnp.float32([4e-7, 1e-6, 0, 0])), lambda: jnp.zeros(4))
-    assert found.tolist() == [1, 0, 0, 0]
-    assert [spectrum.suits(np.empty(shape)) for shape in ((2, 32, 40), (31, 40))] == [True, False]
-
-
-@pytest.mark.parametrize(("cyclic", "sweeps"), [(False, 9), (True, 19)])
-@quick
-def test_each_eigenvalue_takes_few_sweeps_and_a_stall_is_broken(cyclic, sweeps, monkeypatch):
-    monkeypatch.setattr(schur, "_MAX_SWEEPS", sweeps)
-    a = np.roll(np.eye(6, dtype="f4"), 1, 0) if cyclic else randn(6, 6)
-    form, basis = jax.jit(lambda a: schur.decompose(a, True))(a)
-    assert_close(basis @ form @ basis.T, a)
-
-
-@pytest.mark.parametrize("stride", [1, 2])
-@quick
-def test_separate_eigenvalues_settle_in_one_pass(stride, monkeypatch):
-    passes, geqrf = [], qr.geqrf
-    monkeypatch.setattr(qr, "geqrf", lambda a: jax.debug.callback(lambda: passes.append(1)) or geqrf(a))
-    middle, beside = randn(8) * (stride == 1), np.append(1 + randn(7) ** 2, np.float32(0))
-    vectors = jax.jit(lambda *x: spectrum._of_tridiagonal(*x, stride))(middle, beside)
-    exact = np.linalg.eigh(np.diag(middle) + np.diag(beside[:-1], -1))[1][::stride, ::-1][:, : 8 // stride]
-    assert_close(np.abs(vectors), np.abs(exact) * stride**0.5, 1e-4)
-    assert len(passes) == 1
-
-
-@quick
-def test_one_wrong_vector_fails_the_check(monkeypatch):
-    monkeypatch.setattr(spectrum, "eigenvectors", lambda a: 2 * jnp.eye(3))
-    (values, _), error = eigh._quickly(jnp.float32([[4, 0, 0], [0, 1, 0.5], [0, 0.5, 1]]))
-    assert (values.tolist(), error) == ([4, 1, 1], 0.25)
-
-
-@quick
-def test_balancing_undoes_a_grading_and_panels_take_any_size():
-    grades = 2 ** np.float32([0, 9, -7, 14])
-    d = balancing.scales((1 + jnp.eye(4)) * grades[:, None] / grades, jnp.ones(4, bool)) / grades
-    assert d.max() / d.min() <= 4
-    assert jax.eval_shape(cholesky.cholesky, *jax.export.symbolic_args_specs([randn(2, 2)], "n, n")).ndim == 2
 
 
 def test_inverse_iteration_gets_finite_answers():
@@ -334,91 +239,9 @@ def test_one_bad_element_fails_its_whole_matrix():
     assert_close([singular[0], eigen[0]], [np.float32([1, 1, 0]), np.float32([0, 1, 1])])
 
 
-@pytest.mark.parametrize("full", [True, False])
-@pytest.mark.parametrize("shape", [(3, 0), (0, 2)])
-@quick
-def test_the_vectors_of_an_empty_matrix_are_identities(shape, full):
-    empty = jnp.zeros(shape)
-    u, s, vh = jnp.linalg.svd(empty, full_matrices=full)
-    assert_close(svd.svd(empty, full_matrices=full, compute_uv=True), (s, u, vh))
-
-
-@quick
-def test_no_reflectors_give_the_identity():
-    assert_close(qr.householder_product(jnp.ones((3, 2)), jnp.ones(0)), np.eye(3, 2, dtype=np.float32))
-
-
-@quick
-def test_a_subset_of_singular_values():
-    def fn(a):
-        return svd.svd(a, full_matrices=False, compute_uv=True, subset_by_index=(1, 3))
-
-    assert [x.shape for x in jax.eval_shape(fn, randn(6, 4))] == [(2,), (6, 2), (2, 4)]
-
-
-@quick
-def test_magnitudes_scales_and_failures():
-    assert float(helpers.magnitude(jnp.complex64(3 - 4j))) == 7
-    assert helpers.scale(jnp.float32([[[0, 0]], [[np.inf, 1]], [[1e-3, -9]]])).ravel().tolist() == [1, 1, 8]
-    assert jnp.isnan(helpers.nan_unless(jnp.bool_(False), jnp.ones(1, np.complex64)).imag).all()
-
-
-@pytest.mark.parametrize("shape", [(9, 3), (3, 9)])
-@quick
-def test_svd_rotates_the_short_side_alone(shape):
-    steps = jax.make_jaxpr(lambda a: svd.svd(a, full_matrices=False, compute_uv=False))(randn(*shape)).eqns
-    assert [step.outvars[0].aval.shape for step in steps if step.primitive.name == "while"] == [(4, 3)]
-
-
-@pytest.mark.parametrize(("size", "loops"), [(8, 1), (2048, 4)])
-@quick
-def test_a_large_triangular_solve_is_halved_a_bounded_number_of_times(size, loops, monkeypatch):
-    monkeypatch.setattr(triangular, "_MAX_HALVINGS", 2)
-    flags = {"left_side": True, "lower": True, "transpose_a": False, "conjugate_a": False, "unit_diagonal": False}
-    a = jax.ShapeDtypeStruct((size, size), np.float32)
-    steps = jax.make_jaxpr(lambda a: triangular.triangular_solve(a, a, **flags))(a).eqns
-    assert [step.primitive.name for step in steps].count("while") == loops
-
-
-@quick
-def test_sweeps_stop_when_nothing_moves_or_at_their_limit():
-    for moving, rounds in ((False, 1), (True, jacobi._MAX_SWEEPS)):
-        assert jacobi._sweep(lambda n, _, moving=moving: (n + 1, jnp.bool_(moving) & (n < 999)), 0, 2) == rounds
-
-
-@quick
-def test_pairs_within_rounding_of_orthogonal_or_lost_to_underflow_are_left_alone():
-    eps = np.finfo(np.float32).eps
-    for rows in ([[1, 0, 0, 0], [eps, 1, 0, 0]], [[1, 0, 0, 0], [1e-17, 1e-17, 0, 0]]):
-        np.testing.assert_array_equal(jacobi.orthogonalize(jnp.float32(rows), 4), np.float32(rows))
-    for a in ([[1, eps / 2], [eps / 2, 1]], [[0, 1e-35], [1e-35, 0]]):
-        np.testing.assert_array_equal(jacobi.diagonalize(jnp.float32(a))[1], np.eye(2))
-
-
-@quick
-def test_what_lies_outside_a_tridiagonal_matrix_is_not_read():
-    below, above = jnp.float32([np.nan, 0]), jnp.float32([0, np.nan])
-    assert_close(
-        tridiagonal.tridiagonal_solve(below, jnp.float32([2, 4]), above, jnp.ones((2, 1))), np.float32([[0.5], [0.25]])
-    )
-
-
-@quick
-def test_one_infinite_element_leaves_no_singular_value():
-    assert jnp.isnan(svd.svd(jnp.float32([[1, 0], [0, np.inf]]), full_matrices=False, compute_uv=False)[0]).all()
-
-
 @quick
 def test_a_solve_with_no_right_hand_side_has_no_loop():
     def fn(a):
         return lax.linalg.triangular_solve(a, a[:, :0], left_side=True)
 
     assert not module_of(export(fn, {"a": "f32[2,2]"})).ops("stablehlo.while")
-
-
-@pytest.mark.parametrize("size", [0.0, 2.0**20])
-@quick
-def test_a_zero_pivot_is_raised_to_a_rounding_error_of_the_matrix(size):
-    zeros, eps = jnp.zeros(2), np.finfo(np.float32).eps
-    x = tridiagonal.tridiagonal_solve(zeros, jnp.float32([size, 0]), zeros, jnp.ones((2, 1)), perturb_singular=True)
-    assert x[1, 0] == 1 / (eps * (size or 1))

@@ -83,10 +83,11 @@ def _kill(items: list[pytest.Item], folder: Path, limit: float) -> None:
         places = {f"{mutant.path.relative_to(mutants.SOURCE)}:{line}" for line in mutant.lines}
         near = [item for item in items if places & reached[item]]
         # First those that are quick, are aimed at few lines, and have killed in this file before.
-        near.sort(key=lambda item: seconds[item] * len(reached[item]) / (1 + 4 * kills[mutant.path, item]))
-        # Each test function gets a turn before any gets a second.
+        cost = {item: seconds[item] * len(reached[item]) / (1 + 4 * kills[mutant.path, item]) for item in near}
+        near.sort(key=cost.get)
+        # Each further case of one test function promises less.
         turns = defaultdict(itertools.count)
-        near.sort(key=lambda item: next(turns[item.originalname]) // 3)
+        near.sort(key=lambda item: cost[item] * (1 + next(turns[item.originalname])))
         deadline = time.monotonic() + limit
         with mutants.applied(mutant):
             killer = next((t for t in near if time.monotonic() < deadline and not _passes(t, seconds[t])), None)
