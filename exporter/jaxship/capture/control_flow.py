@@ -10,6 +10,7 @@ from jaxship.jax_compat import Jaxpr
 
 @dataclass(frozen=True)
 class Body:
+    jaxpr: Jaxpr
     steps: Steps
     operands: Sequence[int]
     """For each of its inputs, the position of the step's operand that feeds it, whole or a row at a time."""
@@ -21,21 +22,18 @@ class Body:
     """Whether its result is a loop's condition, and not the step's."""
 
 
-def jaxprs_of(step: Step) -> Sequence[Jaxpr]:
-    """In the order of `bodies`."""
-    names = ("jaxpr", "body_jaxpr", "cond_jaxpr")
-    return step.params.get("branches") or [step.params[name] for name in names if name in step.params]
-
-
 def bodies(step: Step) -> list[Body]:
     """Empty for any other step."""
     name, params, everything = step.primitive.name, step.params, range(len(step.inputs))
     if name == "cond":
-        return [Body(steps.inside(step, branch), everything[1:]) for branch in params["branches"]]
+        return [Body(branch, steps.inside(step, branch), everything[1:]) for branch in params["branches"]]
     if name == "while":
         own, both, count = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"], len(step.outputs)
-        loop = Body(steps.inside(step, params["body_jaxpr"]), everything[own:], count, both - own)
-        return [loop, Body(steps.inside(step, params["cond_jaxpr"]), [*range(own), *everything[both:]], decides=True)]
+        loop, test = ((params[key], steps.inside(step, params[key])) for key in ("body_jaxpr", "cond_jaxpr"))
+        return [
+            Body(*loop, everything[own:], count, both - own),
+            Body(*test, [*range(own), *everything[both:]], decides=True),
+        ]
     if name == "scan":
         body = steps.inside(step, params["jaxpr"])
         if (len(body.inputs), len(body.outputs)) == (len(step.inputs), len(step.outputs)):
@@ -43,5 +41,5 @@ def bodies(step: Step) -> list[Body]:
                 sum(a.shape == b.shape for a, b in zip(*pair))
                 for pair in ((step.inputs, body.inputs), (step.outputs, body.outputs))
             )
-            return [Body(body, everything, carried, whole - carried)]
+            return [Body(params["jaxpr"], body, everything, carried, whole - carried)]
     return []

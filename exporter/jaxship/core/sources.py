@@ -40,11 +40,8 @@ class Source(abc.ABC):
         """Raise if what lies behind this source differs from when it was opened."""
 
     def read(self) -> Array:
-        whole, start = np.empty(math.prod(self.shape), self.dtype), 0
-        for chunk in self.chunks():
-            whole[start : start + chunk.size] = chunk.reshape(-1)
-            start += chunk.size
-        return whole.reshape(self.shape)
+        (whole,) = pieces(self, [self.shape])
+        return whole
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.read(), dtype)

@@ -71,28 +71,25 @@ class MetaGraph:
         return stored
 
     def add_input(self, signature: str, name: str, spec: TensorSpec, default: Array | None = None) -> str:
-        definition = self.proto.signature_def[signature]
-        op, inputs = "Placeholder", []
-        if default is not None:
-            # TF Serving feeds the signature's default over gRPC; other callers get the placeholder's.
-            definition.defaults[name].CopyFrom(tensors.to_proto(default))
-            op, inputs = "PlaceholderWithDefault", [self.graph.host.constant(np.asarray(default))]
-        # Nothing checks a feed against a placeholder's shape, yet the optimizer would trust it and drop our checks.
-        shape = wire.TensorShapeProto(unknown_rank=True)
-        node = self.graph.host.add(
-            op, inputs, name=f"{signature}_{name}".replace("/", "_"), dtype=spec.dtype, shape=shape
-        )
-        _describe(definition.inputs[name], node, spec)
-        return node
+        if default is None:
+            return self._placeholder(signature, name, spec)
+        # TF Serving feeds the signature's default over gRPC; other callers get the placeholder's.
+        self.proto.signature_def[signature].defaults[name].CopyFrom(tensors.to_proto(default))
+        return self._placeholder(signature, name, spec, self.graph.host.constant(np.asarray(default)))
 
     def add_random_input(self, signature: str, name: str, spec: TensorSpec) -> str:
         """An input of integers that are drawn anew unless they are fed. With no seed, each process has its own."""
         host, wide = self.graph.host, np.dtype(np.int64)
         limits = (host.constant(np.array(n, wide)) for n in (0, min(np.iinfo(spec.dtype).max, 2**32 - 1) + 1))
         drawn = host.add("RandomUniformInt", [host.constant(np.array(spec.dims, wide)), *limits], T=wide, Tout=wide)
-        attrs: dict[str, Any] = {"dtype": spec.dtype, "shape": wire.TensorShapeProto(unknown_rank=True)}
-        node = host.add(
-            "PlaceholderWithDefault", [host.cast(drawn, wide, spec.dtype)], name=f"{signature}_{name}", **attrs
+        return self._placeholder(signature, name, spec, host.cast(drawn, wide, spec.dtype))
+
+    def _placeholder(self, signature: str, name: str, spec: TensorSpec, default: str | None = None) -> str:
+        op, inputs = ("PlaceholderWithDefault", [default]) if default else ("Placeholder", [])
+        # Nothing checks a feed against a placeholder's shape, yet the optimizer would trust it and drop our checks.
+        shape = wire.TensorShapeProto(unknown_rank=True)
+        node = self.graph.host.add(
+            op, inputs, name=f"{signature}_{name}".replace("/", "_"), dtype=spec.dtype, shape=shape
         )
         _describe(self.proto.signature_def[signature].inputs[name], node, spec)
         return node

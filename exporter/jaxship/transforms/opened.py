@@ -81,7 +81,7 @@ def _opened(step: Step, worthwhile: Callable[[Steps], bool]) -> Step:
         return step
     first, bodies, own = shapes[0], [], dataclasses.replace(step, params={**step.params, "id": object()})
     carried = first.operands[first.first_carried :][: first.carried]
-    for body, jaxpr in zip(shapes, control_flow.jaxprs_of(step)):
+    for body in shapes:
         inputs, rows, arguments = [], [], []
         for position, inner in zip(body.operands, body.steps.inputs):
             value = step.inputs[position]
@@ -91,7 +91,7 @@ def _opened(step: Step, worthwhile: Callable[[Steps], bool]) -> Step:
                 rows.append(row(value, own.params["id"], step))
                 value = rows[-1].outputs[0]
             arguments.append(value)
-        inside = steps.inlined(jaxpr, arguments, step)
+        inside = steps.inlined(body.jaxpr, arguments, step)
         bodies.append(opened(Steps(inputs, [*rows, *inside.steps], inside.outputs, []), worthwhile))
     if not any(worthwhile(body) or any(isinstance(each, Opened) for each in body.steps) for body in bodies):
         return step

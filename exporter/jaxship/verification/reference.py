@@ -102,12 +102,7 @@ class Reference:
 
     def traced_answer(self, inputs: Arrays) -> dict[str, Array]:
         """From the steps as they were captured."""
-        steps = self._entry.trace.steps
-
-        def main(values: Sequence[jax.Array], arguments: Sequence[jax.Array]) -> dict[str, jax.Array]:
-            return dict(zip(self._entry.trace.outputs, steps.run(dict(zip(steps.sources(), values)), arguments)))
-
-        return self._run("traced", steps, main, list(map(self._read, steps.sources())), inputs)
+        return self._outputs("traced", self._entry.trace.steps, list(self._entry.trace.outputs), inputs)
 
     def noise(self, inputs: Arrays, least: float = 0.0) -> dict[str, Array]:
         """How far each element of the answer moves when every result on its way is rounded a little differently.
@@ -138,12 +133,14 @@ class Reference:
     def intermediates(self, wanted: Sequence[Value], inputs: Arrays) -> dict[Value, Array]:
         """The values of some of the expanded steps' results."""
         steps = dataclasses.replace(self._entry.trace.expanded, outputs=list(wanted))
-
-        def main(values: Sequence[jax.Array], arguments: Sequence[jax.Array]) -> dict[str, jax.Array]:
-            return {str(i): x for i, x in enumerate(steps.run(dict(zip(steps.sources(), values)), arguments))}
-
-        found = self._run(tuple(wanted), steps, main, list(map(self._read, steps.sources())), inputs)
+        found = self._outputs(tuple(wanted), steps, list(map(str, range(len(wanted)))), inputs)
         return {value: found[str(index)] for index, value in enumerate(wanted)}
+
+    def _outputs(self, kind: Hashable, steps: Steps, names: Sequence[str], inputs: Arrays) -> dict[str, Array]:
+        def main(values: Sequence[jax.Array], arguments: Sequence[jax.Array]) -> dict[str, jax.Array]:
+            return dict(zip(names, steps.run(dict(zip(steps.sources(), values)), arguments)))
+
+        return self._run(kind, steps, main, list(map(self._read, steps.sources())), inputs)
 
     def _run(
         self, kind: Hashable, steps: Steps, main: Callable[..., object], weights: Sequence[Any], inputs: Arrays
