@@ -12,10 +12,9 @@ import jax
 import numpy as np
 
 from jaxship.capture.steps import Value
-from jaxship.core import dims, dtypes, samples
+from jaxship.core import dtypes, samples
 from jaxship.core.buckets import Buckets
 from jaxship.core.compare import compare
-from jaxship.core.dims import Dim
 from jaxship.core.dtypes import Array
 from jaxship.core.notices import Notify
 from jaxship.core.sources import block
@@ -85,7 +84,7 @@ class _Tester:
         )
         for sizes in self._sizes():
             padded = self._padded(sizes)
-            if (largest := self._largest_bytes(padded)) > _MAX_TESTED_BYTES:
+            if (largest := self._trials.reference.largest_bytes(padded)) > _MAX_TESTED_BYTES:
                 where = ", ".join(f"{name}={padded[name]}" for name in self._flows)
                 notify(f"padding is not tested at {where}, where one result would take {largest / 2**30:.0f} GiB")
                 continue
@@ -116,19 +115,6 @@ class _Tester:
                     padding = (sizes for sizes in candidates if self._padded(sizes)[name] != sizes[name])
                     found += [sizes for sizes in itertools.islice(padding, 1) if sizes not in found]
         return found + samples.empty_sizes(self._request)
-
-    def _largest_bytes(self, sizes: Sizes) -> int:
-        sizes = self._trace.inputs.in_jax(sizes)
-        return max(math.prod(dims.evaluate(dim, sizes) for dim in shape) * size for shape, size in self._shapes)
-
-    @functools.cached_property
-    def _shapes(self) -> set[tuple[tuple[Dim, ...], int]]:
-        values = (value for step in self._trace.expanded.steps for value in step.outputs if value.from_inputs)
-        kinds = {
-            (value.shape, getattr(value.aval, "dtype", np.dtype(bool)).itemsize)
-            for value in (*values, *self._trace.steps.inputs)
-        }
-        return {(tuple(dim if isinstance(dim, int) else str(dim) for dim in shape), size) for shape, size in kinds}
 
     def _widened(self, test: _Test, fill: Arrays) -> dict[str, Array]:
         return samples.padded(test.arrays, self._request, test.padded, fill)
@@ -171,7 +157,7 @@ class _Tester:
         if (
             len(suspects) > 1
             and not self._trace.plan
-            and len(tainted) * self._largest_bytes(test.padded) < 8 * _MAX_TESTED_BYTES
+            and len(tainted) * self._trials.reference.largest_bytes(test.padded) < 8 * _MAX_TESTED_BYTES
         ):
             plain, padded = (
                 self._trials.reference.intermediates(list(tainted), x)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -17,7 +18,8 @@ from jaxship.capture import trace as tracing
 from jaxship.capture.steps import Step, Steps, Value
 from jaxship.capture.weights import memory
 from jaxship.capture.weights.registry import is_key
-from jaxship.core import dtypes, samples, user_code
+from jaxship.core import dims, dtypes, samples, user_code
+from jaxship.core.dims import Dim
 from jaxship.core.dtypes import Array
 from jaxship.core.sources import Converted, Source, block
 from jaxship.core.user_code import hand_over
@@ -29,6 +31,8 @@ from jaxship_versions.errors import JaxshipError
 Arrays: TypeAlias = Mapping[str, Array]
 
 _NOISE_SEEDS = 4
+# With a result this large, the runs for those seeds take longer than optimizing them does.
+_WORTH_OPTIMIZING_BYTES = 2**20
 
 
 class Reference:
@@ -122,13 +126,31 @@ class Reference:
             return dict(zip(self._entry.trace.outputs, steps.run(dict(zip(steps.sources(), weights)), shaken, shake)))
 
         weights = list(map(self._read, steps.sources()))
+        small = self.largest_bytes(samples.sizes_of(inputs, self._entry.trace.inputs.request)) < _WORTH_OPTIMIZING_BYTES
         still, *moved = (
-            self._run("noise", steps, main, [*weights, np.float32(seed), np.float32(least)], inputs)
+            self._run("noise", steps, main, [*weights, np.float32(seed), np.float32(least)], inputs, hurried=small)
             for seed in range(1 + _NOISE_SEEDS)
         )
         with np.errstate(all="ignore"):
             distances = {name: [np.abs(each[name].astype(complex) - x) for each in moved] for name, x in still.items()}
         return {name: np.nan_to_num(np.max(found, 0), nan=0, posinf=0) for name, found in distances.items()}
+
+    def largest_bytes(self, sizes: Mapping[str, int]) -> int:
+        """Of the inputs and the results that follow from them."""
+        sizes = self._entry.trace.inputs.in_jax(sizes)
+        return max(
+            (math.prod(dims.evaluate(dim, sizes) for dim in shape) * size for shape, size in self._shapes), default=0
+        )
+
+    @functools.cached_property
+    def _shapes(self) -> set[tuple[tuple[Dim, ...], int]]:
+        trace = self._entry.trace
+        values = (value for step in trace.expanded.steps for value in step.outputs if value.from_inputs)
+        kinds = {
+            (value.shape, getattr(value.aval, "dtype", np.dtype(bool)).itemsize)
+            for value in (*values, *trace.steps.inputs)
+        }
+        return {(tuple(dim if isinstance(dim, int) else str(dim) for dim in shape), size) for shape, size in kinds}
 
     def intermediates(self, wanted: Sequence[Value], inputs: Arrays) -> dict[Value, Array]:
         """The values of some of the expanded steps' results."""
@@ -140,10 +162,17 @@ class Reference:
         def main(values: Sequence[jax.Array], arguments: Sequence[jax.Array]) -> dict[str, jax.Array]:
             return dict(zip(names, steps.run(dict(zip(steps.sources(), values)), arguments)))
 
-        return self._run(kind, steps, main, list(map(self._read, steps.sources())), inputs)
+        return self._run(kind, steps, main, list(map(self._read, steps.sources())), inputs, hurried=True)
 
     def _run(
-        self, kind: Hashable, steps: Steps, main: Callable[..., object], weights: Sequence[Any], inputs: Arrays
+        self,
+        kind: Hashable,
+        steps: Steps,
+        main: Callable[..., object],
+        weights: Sequence[Any],
+        inputs: Arrays,
+        *,
+        hurried: bool = False,
     ) -> dict[str, Array]:
         """Steps have symbolic shapes, which only an exported function can be called with. Nested weights come first."""
 
@@ -158,13 +187,13 @@ class Reference:
 
         trace = self._entry.trace
         if not (trace.plan and trace.plan.padded.edges):
-            return self._call(kind, function, weights, inputs, kind != "stored")
+            return self._call(kind, function, weights, inputs, hurried)
         request = trace.inputs.request
         sizes = samples.sizes_of(inputs, request)
         padded = samples.padded(
             inputs, request, trace.plan.padded.padded(request, sizes), trace.plan.padded.fill(request)
         )
-        found = self._call(kind, function, weights, padded, kind != "stored")
+        found = self._call(kind, function, weights, padded, hurried)
         return {name: block(x, map(slice, trace.outputs[name].shape(sizes))) for name, x in found.items()}
 
     def _call(
