@@ -31,6 +31,11 @@ RUNTIMES = {}
 quick = pytest.mark.quick
 
 
+def long(*values):
+    """One case of a parametrized test."""
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
 def runtime(target=DEFAULT, any_platform=False):
     key = find_target(target), any_platform
     if key not in RUNTIMES:

@@ -7,7 +7,7 @@ import pytest
 import scipy.linalg
 from jax import lax
 
-from helpers import OLDEST, assert_close, call, export, module_of, quick, randn, runtime, through
+from helpers import OLDEST, assert_close, call, export, long, module_of, quick, randn, runtime, through
 from jaxship.formats.reader import SavedModel
 from tools.conformance import matrices, runner
 
@@ -94,7 +94,7 @@ def test_lu(shape, dtype):
     np.testing.assert_array_equal(pivots[0], lax.linalg.lu(a[0].astype(np.complex64))[1])
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+@pytest.mark.parametrize("dtype", [np.float32, long(np.complex64)])
 def test_large_hermitian_and_singular_problems(dtype):
     """In one batch: what the quick way suits, with and without clusters, and what is left to Jacobi rotations."""
     a, grades = hard(45, 45, dtype), np.geomspace(1, 1e-6, 45)

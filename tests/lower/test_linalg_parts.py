@@ -7,7 +7,7 @@ import pytest
 import scipy.linalg
 from jax import lax
 
-from helpers import assert_close, quick, randn
+from helpers import assert_close, randn
 from jaxship.lower.lowerings.linalg import (
     balancing,
     eig,
@@ -26,7 +26,6 @@ from jaxship.lower.lowerings.linalg import (
     tridiagonal,
 )
 
-pytestmark = quick
 EPS = np.finfo(np.float32).eps
 
 

@@ -15,6 +15,7 @@ PROGRAMS = (
 )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("pattern", "sample"), [(f"^programs/({PROGRAMS})$", 0), ("^harnesses/", 30), ("^symbolic harnesses/(?!random)", 8)]
 )

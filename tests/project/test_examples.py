@@ -91,6 +91,7 @@ def test_distilgpt2_continues_a_prompt():
     assert over_rest(["The capital of France is", "Compilers are"]) == list(expected)
 
 
+@pytest.mark.long
 def test_the_examples_in_8_bits():
     def answer(name, source, *flags):
         request = EXAMPLES / f"data/{name}_request.json"

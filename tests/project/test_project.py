@@ -13,7 +13,7 @@ import pytest
 from uv import find_uv_bin
 
 import jaxship
-from helpers import ROOT, cli, quick
+from helpers import ROOT, cli, long, quick
 from jaxship import transforms
 from jaxship.hlo import passes
 from jaxship.lower import lowerings
@@ -115,7 +115,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", long("git")])
 def test_it_exports_when_installed_outside_the_checkout(source):
     def run(*command, **options):
         return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True, **options).stdout

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxship
-from helpers import NEWEST, OLDEST, export, runtime
+from helpers import NEWEST, OLDEST, export, long, runtime
 from jaxship.assemble.text import models, rows
 from jaxship.formats import SavedModel
 from jaxship.runtime.process import RuntimeFailure
@@ -104,23 +104,23 @@ def assert_same_on_hard_text(ours, theirs, texts=1):
     [
         ("google-bert/bert-base-uncased", OLDEST),
         ("google-bert/bert-base-cased", NEWEST),
-        ("google-bert/bert-base-multilingual-cased", "tf-2.18"),
+        long("google-bert/bert-base-multilingual-cased", "tf-2.18"),
         ("openai-community/gpt2", OLDEST),
         ("FacebookAI/roberta-base", NEWEST),
         ("google/flan-t5-small", OLDEST),
-        ("FacebookAI/xlm-roberta-base", NEWEST),
+        long("FacebookAI/xlm-roberta-base", NEWEST),
     ],
 )
 def test_the_ids_are_the_librarys(name, target):
     ours, theirs = encoder(hub(name), target=target), library(hub(name))
     assert_same_on_hard_text(ours, theirs)
-    long = [
+    lengthy = [
         "word " * 200_000,
         "a" * models.MAX_WORD_BYTES * ("bert-" in name) * 8 + "xy" * 1000,
         "\u4e2d\u6587" * 500,
         "",
     ]
-    assert ours(long) == theirs(long)
+    assert ours(lengthy) == theirs(lengthy)
     assert ours([b"a\xff\xe2\x82 b"]) == theirs(["a\ufffd\ufffd b"])
     with pytest.raises(RuntimeFailure, match=f"over {rows.MAX_TEXT_BYTES} bytes"):
         ours(["a " * rows.MAX_TEXT_BYTES])

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import jaxship
 from benchmarks import exporters, models
-from helpers import assert_close, export, randn
+from helpers import assert_close, export, long, randn
 from jaxship.formats import SavedModel
 
 W, X = randn(4, 3), randn(2, 4)
@@ -32,7 +32,7 @@ def test_tflite_converts_a_batch_of_any_size():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", models.PRETRAINED)
+@pytest.mark.parametrize("name", ["MiniLM", "ResNet-18", long("DistilGPT-2")])
 def test_tflite_converts_the_examples(name, tmp_path):
     model = exporters.jaxship_model(models.benchmark(name), models.weights_file(name, tmp_path))
     request = {"x": randn(1, 224, 224, 3)}
