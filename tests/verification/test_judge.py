@@ -50,6 +50,39 @@ def test_an_output_that_is_only_rounding_noise_passes():
     assert jaxship.verify(result).ok
 
 
+ROUNDED = {
+    "samples": lambda y: (y * 32767).astype(np.int16),
+    "pixels": lambda y: (y * 99 + 99).astype(np.uint8),
+    "order": lambda y: jnp.argsort(y.reshape(-1, 5000)),
+    "flags": lambda y: y * 99 % 1 > 0.5,
+}
+
+
+@pytest.mark.parametrize("rounded", ROUNDED.values(), ids=ROUNDED)
+def test_integers_may_differ_by_rounding_and_by_no_more(rounded):
+    def model(other):
+        return lambda w, x: rounded(jnp.tanh(lax.platform_dependent(x, w, cpu=jnp.dot, default=other)))
+
+    specs, w = {"x": "f32[1000,32]"}, randn(32, 400) / 6
+    result = export(model(lambda x, w: x[:, ::-1] @ w[::-1] * np.float32(1 + 5e-7)), specs, w, verify=True)
+    branch = result.verification.outcomes[1]
+    assert branch.max_error >= 1 and "rounding moves in output_0" in branch.message
+    assert jaxship.verify(result).ok
+    with pytest.raises(jaxship.VerificationError):
+        export(model(lambda x, w: x @ w * 1.001 + (x @ w)[:, ::-1] * 1e-3), specs, w, verify=True)
+
+
+def test_integers_that_rounding_does_not_decide_must_be_equal():
+    def fn(x):
+        near = jnp.stack([jnp.sin(x[0, 0]), jnp.sin(x[0, 0]) * np.float32(1 + 2e-7)])
+        return {"clear": jnp.sin(x[0, :4]).argmax(keepdims=True).repeat(2), "exact": x > 0.5, "alone": near.argmax()}
+
+    x = np.full((9, 99), 0.5, np.float32) * np.float32([0.3, 0.6] + [1] * 97)
+    x[0, 3] = 0.9
+    info = SavedModel(export(fn, {"x": "f32[9,99]"}, examples=[{"x": x}], verify=True)).signatures["serving_default"]
+    assert [(each.ties, each.absolute < 1) for each in info.accepted.values()] == [(0, True)] * 3
+
+
 @quick
 def test_an_artifact_with_one_tolerance_is_judged_as_before():
     info = SavedModel(ROOT / "golden/versions/9").signatures["serving_default"]

@@ -97,9 +97,9 @@ class Question:
         return under(self.tolerances) and under(self.bounds(request, answer)[on_gpu])
 
     def bounds(self, request: Arrays, answer: Arrays) -> tuple[Tolerances, Tolerances]:
-        """Those of verification, on the CPU and on a GPU."""
+        """Those of verification, on the CPU and on a GPU. On the CPU, integers must be equal."""
         probes = [Probe("", request, answer)]
-        usual = self._trials.tolerances(probes)
+        usual = self._trials.float_tolerances(probes)
         return usual, usual | self._trials.gpu_tolerances(probes, usual)
 
     @functools.cached_property

@@ -45,7 +45,12 @@ class Tolerance:
     def with_tf32(self, ties: float = 0.0, steps: float = 0.0) -> "Tolerance":
         """TF32 is as precise as float16, with the range of float32."""
         factor = max(1.0, Tolerance.of([np.dtype(np.float16)]).relative / self.relative)
-        return Tolerance(self.relative * factor, max(steps, self.absolute * factor), ties)
+        absolute = self.absolute if self.absolute >= 1 else self.absolute * factor  # Whole steps are an integer's.
+        return Tolerance(self.relative * factor, absolute, self.ties).with_moves(ties, steps)
+
+    def with_moves(self, ties: float, steps: float) -> "Tolerance":
+        """For integers that rounding was seen to move."""
+        return Tolerance(self.relative, max(self.absolute, steps), max(self.ties, ties))
 
     @classmethod
     def of(cls, computed: Iterable[object]) -> "Tolerance":

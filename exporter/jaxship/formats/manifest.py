@@ -76,7 +76,7 @@ class SignatureInfo(Struct, frozen=True, dict=True, kw_only=True):
 
     def with_tolerance(self, relative: float) -> Self:
         own = {name: self.accepted.get(name) or Tolerance.of([spec.dtype]) for name, spec in self.outputs.items()}
-        tolerances = {name: Tolerance(relative, each.absolute) for name, each in own.items()}
+        tolerances = {name: Tolerance(relative, each.absolute, each.ties) for name, each in own.items()}
         return msgspec.structs.replace(self, tolerance=relative, tolerances=tolerances, gpu_tolerances={})
 
 

@@ -142,15 +142,16 @@ def judge_answers(
                 status="failed" if failure else "passed" if errors else "ran",
                 probes=len(errors) or len(own),
                 max_error=max(errors, default=None),
-                message=failure or (_allowance(loosened) if errors else NOT_COMPARED),
+                message=failure or (_allowance(info.accepted, loosened) if errors else NOT_COMPARED),
             )
         )
     return outcomes
 
 
-def _allowance(loosened: Tolerances) -> str:
+def _allowance(usual: Tolerances, loosened: Tolerances) -> str:
     if not loosened:
-        return ""
+        moved = [name for name, each in usual.items() if each.ties or each.absolute >= 1]
+        return f"allowing for integers that rounding moves in {', '.join(moved)}" if moved else ""
     relative, ties = (max(getattr(each, field) for each in loosened.values()) for field in ("relative", "ties"))
     more = f", and near ties in {ties:.1%} of the integers" if ties else ""
     return f"allowing for a GPU's TF32 products in {', '.join(loosened)}: a relative error of {relative:.0e}{more}"

@@ -14,7 +14,7 @@ from jaxship.core.notices import Notify
 from jaxship.core.sources import Source
 from jaxship.formats import inputs
 from jaxship.formats.records import Probe
-from jaxship.verification import tokenizing
+from jaxship.verification import ties, tokenizing
 from jaxship.verification.reference import Arrays, Reference
 from jaxship_versions.errors import JaxshipError
 
@@ -22,7 +22,8 @@ _NOISE_MARGIN = 16
 # An output that is smaller than this may be what rounding left of larger values, which only its noise can tell.
 _SMALL = 0.01
 _TF32_ERROR = 2**-11
-_MOST_TIES = 0.05
+# Of the error that an output is allowed, what one step may add. In float32, 16 units in the last place.
+_STEP_SHARE = 0.02
 
 
 class Trials:
@@ -45,7 +46,16 @@ class Trials:
         return [self.entry.pre.call(example) if self.entry.pre else example for example in self.examples]
 
     def tolerances(self, probes: Sequence[Probe]) -> dict[str, Tolerance]:
-        """For the signature's outputs. A small one may differ by its noise, up to what is negligible beside 1."""
+        """For the signature's outputs, on a CPU. Near ties excuse one element at least, so never the only one."""
+        found, rounded = self.float_tolerances(probes), ties.after_rounding(self.entry.trace) if probes else []
+        errors = {name: self.core_tolerances[name].relative * _STEP_SHARE for name in rounded}
+        for name, (share, steps) in ties.moves(self.entry, self.reference, probes, errors).items():
+            several = any(probe.outputs[name].size > 1 for probe in probes)
+            found[name] = found[name].with_moves(share if several else 0.0, steps)
+        return found
+
+    def float_tolerances(self, probes: Sequence[Probe]) -> dict[str, Tolerance]:
+        """With integers exact. A small float may differ by its noise, up to what is negligible beside 1."""
         found = dict(self.core_tolerances)
         for probe in probes:
             floats = [x for x in probe.outputs.values() if dtypes.is_inexact(x.dtype) and x.size]
@@ -65,22 +75,11 @@ class Trials:
 
     def gpu_tolerances(self, probes: Sequence[Probe], usual: Mapping[str, Tolerance]) -> dict[str, Tolerance]:
         """For the outputs that TF32 products may move. A tolerance that the user chose holds on every device."""
-        trace = self.entry.trace
-        fed = [name for name, computed in trace.computed_dtypes.items() if TF32 in computed and not self._chosen]
-        whole = [name for name in fed if not dtypes.is_inexact(trace.outputs[name].dtype)]
-        ties, steps = dict.fromkeys(fed, 0.0), dict.fromkeys(fed, 0.0)
-        for probe in probes if whole else ():
-            inputs = self.entry.pre.call(probe.inputs) if self.entry.pre else probe.inputs
-            noise, answer = self.reference.noise(inputs, _TF32_ERROR), self.reference.answer(inputs)
-            for name in whole:
-                share, most = np.count_nonzero(noise[name]) / max(1, noise[name].size), noise[name].max(initial=0)
-                ties[name] = max(ties[name], min(round(float(share), 4), _MOST_TIES))
-                # Where many move, and each a little, they are rounded floats and not the results of near ties.
-                if share > _MOST_TIES and 10 * most <= typical(answer[name]) and not self.entry.post:
-                    steps[name] = max(steps[name], 2 * float(most))
-        if self.entry.post and fed:
-            ties = dict.fromkeys(usual, max(ties.values()))
-        loosened = {name: usual[name].with_tf32(share, steps.get(name, 0.0)) for name, share in ties.items()}
+        computed = self.entry.trace.computed_dtypes
+        fed = [name for name in computed if TF32 in computed[name] and not self._chosen]
+        moves = ties.moves(self.entry, self.reference, probes, dict.fromkeys(fed, _TF32_ERROR))
+        names = usual if self.entry.post and fed else fed
+        loosened = {name: usual[name].with_tf32(*moves.get(name, ())) for name in names}
         return {name: each for name, each in loosened.items() if each != usual[name]}
 
     def mismatch(self, actual: Arrays, expected: Arrays, request: Arrays, reference: str) -> tuple[str, str] | None:
