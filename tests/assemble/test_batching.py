@@ -153,6 +153,7 @@ def test_it_can_be_turned_off():
         (lambda x: x + jnp.arange(x.shape[0]), {"x": "f32[b]"}, {}, "its place"),
         (lambda x: x + jnp.arange(x.shape[0]) // 1000, {"x": "f32[b]"}, {}, "its place"),
         (lambda x: x[jnp.arange(x.shape[0]) % 8], {"x": "f32[b]"}, {}, "its place"),
+        (lambda x: jnp.where(jnp.isnan(x), x[0], x), {"x": "f32[b]"}, {}, "other rows"),
         (jnp.negative, {"x": "f32[b]"}, {"disabled_checks": "shape_assertions"}, "does not check shapes"),
     ],
 )

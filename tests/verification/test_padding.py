@@ -84,6 +84,71 @@ def test_a_leak_is_refused_wherever_it_hides(fn, inputs, verb):
     assert verb in raised.value.detail and raised.value.location.endswith(line_of(fn, 0))
 
 
+def mean_if(condition, x):
+    return jnp.where(condition, x.mean(1), x.sum(1))
+
+
+@pytest.mark.parametrize(
+    ("fn", "spec", "found"),
+    [
+        (lambda x, k: lax.cond(k, lambda: x.sum(1), lambda: x.mean(1)), "bool[]", "k=False"),
+        (lambda x, k: lax.switch(k, [lambda: x.mean(1), lambda: x.sum(1)]), "i32[]", "k=0"),
+        (lambda x, k: lax.switch(k - 20, [lambda: x.sum(1), lambda: x.max(1), lambda: x[:, 0]]), "i32[]", "k=21"),
+        (lambda x, k: lax.select_n(k, x.mean(1), x.sum(1), -x.sum(1)), "i32[]", "k=0"),
+        (lambda x, k: mean_if(jnp.isin(k, jnp.array([40, 41])), x), "i32[b]", "k=40"),
+        (lambda x, k: mean_if(k == 4242, x), "i32[b]", "k=4242"),
+        (lambda x, k: mean_if(k > 1e6, x), "f32[]", "k=1010000"),
+        (lambda x, k: mean_if(k <= 0, x), "f32[]", "k=0"),
+        (lambda x, k: mean_if((k == 102).any(1), x), "i32[b,s]", "k=102"),
+        (lambda x, k: mean_if((k == 30) & (x[:, 0] == 7), x), "u8[]", "x=7.0, k=30"),
+    ],
+)
+def test_a_leak_in_one_mode_is_found(fn, spec, found):
+    with pytest.raises(jaxship.JaxshipError, match="padding changes the answer") as raised:
+        export(fn, XS | {"k": spec}, buckets={"s": [8]})
+    assert found in raised.value.detail
+
+
+@pytest.mark.parametrize(
+    ("missing", "found"),
+    [
+        (jnp.isnan, "x=nan"),
+        (jnp.isinf, "x=inf"),
+        (lambda x: ~jnp.isfinite(x), "x=nan"),
+        (lambda x: x == 0, "x=0.0"),
+        (lambda x: x == -999, "x=-999.0"),
+        (lambda x: jnp.abs(x) > 1e6, "x=1010000.0"),
+    ],
+)
+def test_filling_in_missing_values_leaks_unless_it_is_masked(missing, found):
+    def filled(x, mask=None):
+        return jnp.where(missing(x), jnp.where(missing(x), 0, x).mean(1, where=mask, keepdims=True), x)
+
+    with pytest.raises(jaxship.JaxshipError, match="padding changes the answer") as raised:
+        export(filled, XS, buckets={"s": [8]})
+    assert found in raised.value.detail
+    assert export(filled, XS | {"mask": "bool[b,s]"}, buckets={"s": [8]}).padding == {"s": "tested"}
+
+
+def test_a_mode_is_tried_away_from_its_default_and_its_example():
+    def fn(x, mode):
+        return jnp.stack([x.sum(1), x.mean(1)])[mode]
+
+    for defaults, examples in (({"mode": 0}, []), ({}, [{"x": randn(2, 3), "mode": np.int32(0)}])):
+        model = jaxship.Model(fn, inputs=XS | {"mode": "i32[]"}, defaults=defaults)
+        with pytest.raises(jaxship.JaxshipError, match="padding changes the answer"):
+            jaxship.export(model, "m", buckets={"s": [8]}, examples=examples)
+
+
+def test_special_tokens_and_modes_that_all_mask_are_accepted():
+    def fn(ids, mode, heat):
+        m = ((ids != 0) & (ids != 98) & (ids != 99)).astype(np.float32)
+        hidden = attention(jnp.asarray(E)[ids] / jnp.where(heat > 0, heat, 1), m)
+        return lax.switch(mode, [lambda: pooled(hidden, m), lambda: hidden[:, 0]])
+
+    assert export(fn, IDS | {"mode": "i32[]", "heat": "f32[]"}, buckets={"s": [6]}).padding == {"s": "tested"}
+
+
 def test_the_line_is_the_one_that_leaks_and_not_one_that_masks():
     @jax.jit
     def fn(x, m):
@@ -105,7 +170,7 @@ def test_the_advice_names_a_pad_value_that_was_tried():
 
 def test_an_example_is_tried_uncut():
     def fn(x):
-        return jnp.where(x[0] == 12345, x.min(), x.sum())
+        return jnp.where(x[0] * 3 == 37035, x.min(), x.sum())
 
     assert export(fn, {"x": "f32[s]"}, buckets={"s": [64]}).padding == {"s": "tested"}
     with pytest.raises(jaxship.JaxshipError, match="s from 30 to 64 and the example,"):

@@ -1,8 +1,10 @@
-"""What the steps use each input for, so that made-up requests can be valid ones: an index, a length or a mask."""
+"""What the steps use each input for, so that made-up requests can be valid: an index, a length, a mask or a mode."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,6 +30,7 @@ _MOVES = (
 )
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _WEIGHING = ("mul", "reduce_sum", "cumsum", "dot_general", "and", "not", "div")
+_MOST_CONSTANTS = 16
 
 
 @dataclass
@@ -38,6 +41,10 @@ class Role:
     """Whether it is tested against zero or one, or taken from one."""
     computes: bool = False
     """Whether it is used in a way that a mask is not."""
+    marks: list[float] = field(default_factory=list)
+    """The numbers that it is tested to be equal to, or that choose a branch."""
+    thresholds: list[float] = field(default_factory=list)
+    """The numbers that it is tested to be above or below."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,13 @@ class _Origin:
     count: Size = None
     number: float | None = None
     columns: tuple[_Origin, ...] = ()
+    bent: tuple[tuple[int, int], ...] = ()
+    """Inputs that it equals for some of their values, as after `abs` or `clamp`."""
+    constants: tuple[float, ...] = ()
+
+    @property
+    def shown(self) -> tuple[tuple[int, int], ...]:
+        return (*self.inputs, *self.bent)
 
 
 _UNKNOWN = _Origin()
@@ -64,19 +78,34 @@ def _walk(program: Steps, arguments: Sequence[_Origin], found: list[Role]) -> No
     origins = dict(zip(program.inputs, arguments))
 
     def origin(value: Value) -> _Origin:
-        scalar = (
-            value.constant is not None
-            and not value.shape
-            and str(value.aval.dtype).startswith(("int", "uint", "float", "bfloat"))
-        )
-        return _Origin(number=float(value.constant)) if scalar else origins.get(value, _UNKNOWN)
+        if value.constant is None or not str(value.aval.dtype).startswith(("int", "uint", "float", "bfloat")):
+            return origins.get(value, _UNKNOWN)
+        constants = tuple(map(float, np.ravel(value.constant)[:_MOST_CONSTANTS]))
+        return _Origin(number=None if value.shape else constants[0], constants=constants)
 
     for step in program.steps:
         operands, bodies = list(map(origin, step.inputs)), control_flow.bodies(step)
+        _note_choices(step, operands, found)
         for body in bodies:
             _walk(body.steps, [operands[position] for position in body.operands], found)
         if not bodies:
             origins.update(dict.fromkeys(step.outputs, _apply(step, operands, found)))
+
+
+def _note_choices(step: Step, operands: Sequence[_Origin], found: list[Role]) -> None:
+    name = step.primitive.name
+
+    def note(origin: _Origin, numbers: Iterable[float], *, exact: bool = True) -> None:
+        for (index, offset), number in itertools.product(origin.shown, numbers):
+            (found[index].marks if exact else found[index].thresholds).append(number - offset)
+
+    if name in ("cond", "select_n"):
+        note(operands[0], range(len(step.params["branches"] if name == "cond" else operands[1:])))
+    elif name == "is_finite" or (name in ("eq", "ne") and step.inputs[0] is step.inputs[1]):
+        note(operands[0], [math.nan])
+    elif name in _MIRRORED:
+        for own, other in itertools.permutations(operands):
+            note(own, other.constants, exact=name in ("eq", "ne"))
 
 
 def _apply(step: Step, operands: Sequence[_Origin], found: list[Role]) -> _Origin:
@@ -133,4 +162,4 @@ def _apply(step: Step, operands: Sequence[_Origin], found: list[Role]) -> _Origi
         return operands[0]
     for index, _ in (each for operand in operands for each in operand.inputs if name not in _WEIGHING):
         found[index].computes = True
-    return _UNKNOWN
+    return _Origin(bent=operands[name == "clamp"].shown) if name in ("abs", "clamp") else _UNKNOWN

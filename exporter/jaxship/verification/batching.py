@@ -110,9 +110,11 @@ def _rows_interact(trials: Trials, batch: str, shared: Mapping[str, Array], buck
     if not more:
         return True
     maker, answer = Maker(trials, buckets.fill(request)), functools.partial(trials.reference.answer, hurried=True)
-    styles = maker.styles(squared=True)
-    for (seed, style), leading in itertools.product(enumerate(styles * 2), (True, False)):
-        alone = {**maker.make(small, styles[seed % 2], seed), **shared}
+    styles, choices = maker.styles(squared=True), maker.choices(lengths, squared=True)
+    pairs = [*zip(itertools.cycle(styles[:2]), styles * 2)]
+    pairs += [pair for choice in choices for pair in ((choice, styles[0]), (styles[0], choice))]
+    for (seed, (own_style, style)), leading in itertools.product(enumerate(pairs), (True, False)):
+        alone = {**maker.make(small, own_style, seed), **shared}
         others = maker.make(small | {batch: more}, style, seed + 100)
         merged = {
             key: x if key in shared else np.concatenate([others[key], x] if leading else [x, others[key]])

@@ -1,10 +1,11 @@
 """Made-up requests that are valid, and that go where padding and batching go wrong."""
 
+import itertools
 import math
 import re
 import zlib
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from jaxship.verification.trials import Trials
 
 _MASK_NAME = re.compile(r"mask|valid|(?<![a-z])(pad|padding|keep)(?![a-z])", re.IGNORECASE)
 _LARGE, _HUGE, _TINY = 1e2, 1e4, 1e-4
+_MOST_CHOICES = 64
+_FIRST, _LAST = slice(1), slice(-1, None)
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Style:
     scale: float = 1.0
     negated: Collection[str] | None = ()
     """The inputs whose values are all negative. The others' are all positive. None gives both signs."""
+    chosen: Mapping[str, Array] = field(default_factory=dict)
+    """Values that the steps look for, by the input that is given one."""
+    sequences: Collection[str] = ()
+    """The inputs that are padded."""
 
 
 class Maker:
@@ -74,6 +81,43 @@ class Maker:
             styles += [Style(f"{word}negative values", scale, data)] + [Style(f"{word}values", scale)] * bool(word)
         return styles if data else styles[:2]
 
+    def choices(self, padded: Collection[str], *, squared: bool) -> list[Style]:
+        """With each value that the steps look for in an input, and then with combinations of those."""
+        sequences = [name for name, spec in self._request.inputs.items() if set(spec.variables) & set(padded)]
+        found = {
+            name: values
+            for name in self._roles
+            if name not in self._masks
+            and (values := self._looked_for(name, sequence=name in sequences, squared=squared))
+        }
+        alone = ({name: value} for name, values in found.items() for value in values)
+        together = (dict(zip(found, values)) for values in itertools.product(*found.values()) if len(values) > 1)
+        return [
+            Style(", ".join([words, *(f"{name}={x}" for name, x in chosen.items())]), 1, negated, chosen, sequences)
+            for chosen in itertools.islice(itertools.chain(alone, together), _MOST_CHOICES)
+            for words, negated in (("positive values", []), ("negative values", self._data))
+        ]
+
+    def _looked_for(self, name: str, *, sequence: bool, squared: bool) -> list[Array]:
+        spec, role, ranges = self._request.inputs[name], self._roles[name], self._ranges(name, self._roles[name])
+        whole = dtypes.is_integer(spec.dtype)
+        if spec.dtype == np.bool_:
+            return [] if sequence else [np.asarray(False), np.asarray(True)]
+        # The styles put a sequence on both sides of a small threshold.
+        sides = [(x, 1 if whole else abs(x) / 100) for x in role.thresholds if not sequence or abs(x) > 1]
+        # A setting that is tested against zero, such as a temperature, is not meant to be under it.
+        near = [x + side * gap for x, gap in sides for side in (-1, 0, 1) if x or side >= 0]
+        numbers = [*role.marks, *near]
+        if squared and sequence and not whole:
+            numbers = [x for x in role.marks if not math.isinf(x)] + [x for x in near if abs(x) <= _LARGE]
+        if whole:
+            fixed = [range(low, high + 1) for low, high in ranges if isinstance(high, int) and not sequence]
+            numbers += [x for each in fixed if len(each) <= _MOST_CHOICES // 4 for x in each]
+            limits = [(np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max), *ranges]
+            numbers = [x for x in numbers if all(isinstance(high, int) and low <= x <= high for low, high in limits)]
+            numbers = [x for x in numbers if not sequence or x != self._fill.get(name, 0)]  # The padding's id.
+        return [np.asarray(x).astype(spec.dtype) for x in np.unique(numbers)]
+
     def example(self, sizes: Mapping[str, int]) -> dict[str, Array] | None:
         """The first example at other sizes, with masks and indices that are valid there."""
         if not self._examples:
@@ -90,36 +134,50 @@ class Maker:
             elif name in self._masks:
                 values = self._mask(name, shape, rng)
             elif name not in self._data:
-                values = self._indices(name, sizes, rng)
+                values = self._indices(name, sizes, rng, chosen=name in style.chosen)
             elif self._examples and not (spec.variables and dtypes.is_inexact(spec.dtype)):
                 values = samples.resized(self._examples[0], self._request, sizes)[name]  # It knows what is valid.
             else:
                 values = _numbers(spec.dtype, shape, style if shape else Style(""), name, rng)
+            if name in style.chosen:
+                values = np.where(self._places(name, shape, style, rng), style.chosen[name], values)
             request[name] = np.asarray(values).astype(spec.dtype)
         return request
 
-    def _first(self, name: str) -> Iterator[tuple[slice, ...]]:
-        """The first line along each of an input's symbolic axes."""
+    def _places(self, name: str, shape: tuple[int, ...], style: Style, rng: np.random.Generator) -> Array:
+        """For a chosen value: the start, and half of the rest. It may mean "off", so a sequence's end is left."""
+        places = np.asarray(rng.random(shape) < 0.5)
+        places[(0,) * len(shape) if places.size else ...] = True
+        # A causal model has no answer for a sequence that starts with padding.
+        like_padding = name in style.sequences and style.chosen[name] == self._fill.get(name, 0)
+        for end in (_FIRST, _LAST) if like_padding else (_LAST,):
+            for line in list(self._ends(name, end))[-1:]:
+                places[line] = False
+        return places
+
+    def _ends(self, name: str, end: slice) -> Iterator[tuple[slice, ...]]:
+        """The first or last line along each of an input's symbolic axes."""
         for axis, dim in enumerate(self._request.inputs[name].dims):
             if not isinstance(dim, int):
-                yield (*[slice(None)] * axis, slice(1))
+                yield (*[slice(None)] * axis, end)
 
     def _mask(self, name: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         """Off is what it is padded with. No row is all off, since a softmax over nothing has no right answer."""
         off, on = self._fill.get(name, 0), np.asarray(rng.random(shape) < rng.choice([0.5, 1]))
-        for line in (*self._first(name), *([(..., slice(1))] if shape else [()])):
+        for line in (*self._ends(name, _FIRST), *([(..., slice(1))] if shape else [()])):
             on[line] = True
         return np.where(on, 0 if off else 1, off)
 
-    def _indices(self, name: str, sizes: Mapping[str, int], rng: np.random.Generator) -> Array:
-        spec, ranges, own = self._request.inputs[name], self._roles[name].ranges, self._in_jax(sizes)
-        low = max(0 if spec.dtype.kind == "u" else -1, *(low for low, _ in ranges))
-        high = max(low, min(np.iinfo(spec.dtype).max, *(dims.evaluate(high, own) for _, high in ranges)))
+    def _indices(self, name: str, sizes: Mapping[str, int], rng: np.random.Generator, *, chosen: bool) -> Array:
+        spec, role, own = self._request.inputs[name], self._roles[name], self._in_jax(sizes)
+        low = max(0 if spec.dtype.kind == "u" else -1, *(low for low, _ in role.ranges))
+        high = max(low, min(np.iinfo(spec.dtype).max, *(dims.evaluate(high, own) for _, high in role.ranges)))
         values = np.asarray(rng.integers(low, high + 1, spec.shape(sizes)))
-        if self._roles[name].gates and low < high:  # Ids may be their own mask, so no row starts with the padding's id.
-            pad = int(self._fill.get(name, 0))
-            for line in self._first(name):
-                values[line] = np.where(values[line] == pad, high if pad == low else low, values[line])
+        # Ids may be their own mask, so each row has one that is not special: first, or last if a chosen one is first.
+        special = [*role.marks, *[int(self._fill.get(name, 0))] * role.gates]
+        if (ordinary := next((x for x in range(high, low - 1, -1) if x not in special), None)) is not None:
+            for line in self._ends(name, _LAST if chosen else _FIRST):
+                values[line] = np.where(np.isin(values[line], special), ordinary, values[line])
         return values
 
 

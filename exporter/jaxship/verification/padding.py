@@ -74,7 +74,8 @@ class _Tester:
                 yield _Test(example, sizes, self._padded(sizes), "the example")
         maker, leaks = Maker(self._trials, fill), [site for flow in self._flows.values() for site in flow.leaks]
         unseen = self._trace.plan is not None  # What a trace at a fixed size does with the padding.
-        styles = maker.styles(squared=unseen or any(site.verb == "contracted" for site in leaks))
+        squared = unseen or any(site.verb == "contracted" for site in leaks)
+        styles, choices = maker.styles(squared=squared), maker.choices(self._flows, squared=squared)
         # A choice, such as an argmax or a maximum, shows a leak only on some requests.
         results = (value for flow in self._flows.values() for value in flow.tainted)
         chooses = any(not jax.numpy.issubdtype(value.aval.dtype, np.inexact) and value.shape for value in results)
@@ -92,6 +93,8 @@ class _Tester:
                 yield _Test(resized, sizes, padded, "the example, resized")
             cheap = largest + sum(source.nbytes for source in self._trace.steps.sources()) < _CHEAP_BYTES
             for seed, style in itertools.product(range((_DRAWS if chooses else 2) if cheap else 1), styles):
+                yield _Test(maker.make(sizes, style, seed), sizes, padded, style.name)
+            for seed, style in itertools.product(range(2 if cheap else 1), choices):
                 yield _Test(maker.make(sizes, style, seed), sizes, padded, style.name)
 
     def _padded(self, sizes: Sizes) -> dict[str, int]:
