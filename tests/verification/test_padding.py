@@ -149,6 +149,14 @@ def test_special_tokens_and_modes_that_all_mask_are_accepted():
     assert export(fn, IDS | {"mode": "i32[]", "heat": "f32[]"}, buckets={"s": [6]}).padding == {"s": "tested"}
 
 
+def test_a_causal_model_that_masks_its_zeros_is_accepted():
+    def fn(x):
+        allowed = (x != 0) & jnp.tri(x.shape[0], dtype=bool)
+        return jax.nn.softmax(jnp.where(allowed, x[:, None] * x, -1e9)) @ x
+
+    assert export(fn, {"x": "f32[s]"}, buckets={"s": [8]}).padding == {"s": "tested"}
+
+
 def test_the_line_is_the_one_that_leaks_and_not_one_that_masks():
     @jax.jit
     def fn(x, m):
