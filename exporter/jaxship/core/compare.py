@@ -37,6 +37,11 @@ class Tolerance:
     ties: float = 0.0
     """The share of an output's integers or strings that may differ, as the results of near ties."""
 
+    @property
+    def whole_steps(self) -> bool:
+        """Whether every integer may move, as one that is a rounded float does."""
+        return self.absolute >= 1
+
     def around(self, expected: Array) -> Array:
         """How far from each of these 64-bit floats an answer may be."""
         allowed: Array = self.relative * (np.abs(expected) + typical(expected)) + self.absolute
@@ -45,7 +50,7 @@ class Tolerance:
     def with_tf32(self, ties: float = 0.0, steps: float = 0.0) -> "Tolerance":
         """TF32 is as precise as float16, with the range of float32."""
         factor = max(1.0, Tolerance.of([np.dtype(np.float16)]).relative / self.relative)
-        absolute = self.absolute if self.absolute >= 1 else self.absolute * factor  # Whole steps are an integer's.
+        absolute = self.absolute if self.whole_steps else self.absolute * factor
         return Tolerance(self.relative * factor, absolute, self.ties).with_moves(ties, steps)
 
     def with_moves(self, ties: float, steps: float) -> "Tolerance":
@@ -96,7 +101,7 @@ def _compare(name: str, actual: Array, expected: Array, tolerance: Tolerance | N
             if dtypes.is_inexact(expected.dtype):
                 tolerance = tolerance or Tolerance.of([expected.dtype])
                 wrong &= ~np.isfinite(difference) | (difference > tolerance.around(want))
-            elif tolerance and tolerance.absolute >= 1:
+            elif tolerance and tolerance.whole_steps:
                 wrong &= difference > tolerance.absolute
     error = float(difference.max(initial=0))
     ties = tolerance.ties if tolerance and not dtypes.is_inexact(expected.dtype) else 0

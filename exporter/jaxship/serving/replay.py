@@ -150,7 +150,7 @@ def judge_answers(
 
 def _allowance(usual: Tolerances, loosened: Tolerances) -> str:
     if not loosened:
-        moved = [name for name, each in usual.items() if each.ties or each.absolute >= 1]
+        moved = [name for name, each in usual.items() if each.ties or each.whole_steps]
         return f"allowing for integers that rounding moves in {', '.join(moved)}" if moved else ""
     relative, ties = (max(getattr(each, field) for each in loosened.values()) for field in ("relative", "ties"))
     more = f", and near ties in {ties:.1%} of the integers" if ties else ""
