@@ -113,14 +113,15 @@ def _rows_interact(trials: Trials, batch: str, shared: Mapping[str, Array], buck
     styles, choices = maker.styles(squared=True), maker.choices(lengths, squared=True)
     pairs = [*zip(itertools.cycle(styles[:2]), styles * 2)]
     pairs += [pair for choice in choices for pair in ((choice, styles[0]), (styles[0], choice))]
-    for (seed, (own_style, style)), leading in itertools.product(enumerate(pairs), (True, False)):
+    for seed, (own_style, style) in enumerate(pairs):
         alone = {**maker.make(small, own_style, seed), **shared}
-        others = maker.make(small | {batch: more}, style, seed + 100)
-        merged = {
-            key: x if key in shared else np.concatenate([others[key], x] if leading else [x, others[key]])
-            for key, x in alone.items()
-        }
-        own = {key: x[-rows:] if leading else x[:rows] for key, x in answer(merged).items()}
-        if trials.mismatch(own, answer(alone), alone, "the request alone"):
-            return True
+        others, expected = maker.make(small | {batch: more}, style, seed + 100), answer(alone)
+        for leading in (True, False):
+            merged = {
+                key: x if key in shared else np.concatenate([others[key], x] if leading else [x, others[key]])
+                for key, x in alone.items()
+            }
+            own = {key: x[-rows:] if leading else x[:rows] for key, x in answer(merged).items()}
+            if trials.mismatch(own, expected, alone, "the request alone"):
+                return True
     return False
