@@ -40,3 +40,8 @@ def shown_signature(name: str) -> str:
 def seeded_signature(name: str) -> str:
     """Beside a signature that draws a fresh key: the same function, with the key as an input."""
     return "seeded" if name == DEFAULT_SIGNATURE else f"{name}_seeded"
+
+
+def row_sizes(dimension: str) -> str:
+    """Among a stage's results, the `i32[rows]` that holds each row's own size along a ragged dimension."""
+    return f"__jaxship_sizes_of_{dimension}"

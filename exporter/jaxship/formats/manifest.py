@@ -31,7 +31,9 @@ class SignatureInfo(Struct, frozen=True, dict=True, kw_only=True):
     """One relative tolerance for all outputs. It is only read, from artifacts that have no `tolerances`."""
     tolerances: dict[str, Tolerance] = {}
     padding: dict[str, str] = {}
-    """For each dimension with buckets, whether padding it is "proved" or "tested" to be harmless."""
+    """For each dimension with buckets, "proved" if the program only maps over it, or else "masked"."""
+    unpadded: dict[str, str] = {}
+    """For each dimension that cannot be padded, why not."""
     gpu_tolerances: dict[str, Tolerance] | None = None
     """For the outputs that TF32 products may move. None if that was not recorded."""
     batched: str | None = None

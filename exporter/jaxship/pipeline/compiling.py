@@ -13,18 +13,18 @@ from jaxship.capture import attention, failures
 from jaxship.capture.trace import Trace, capture
 from jaxship.core import Array, JaxshipError, Notify, RequestSpec, UsageError, dtypes, suggest
 from jaxship.core.model import Model, Signature, all_signatures
-from jaxship.core.names import DEFAULT_SIGNATURE, IDS_SIGNATURE, seeded_signature
+from jaxship.core.names import seeded_signature
 from jaxship.core.options import CompileOptions
 from jaxship.core.problems import Refusal
-from jaxship.hlo import cudnn
 from jaxship.hlo.gate.findings import Candidate
 from jaxship.jax_compat import exports, self_check
 from jaxship.lower import program
 from jaxship.lower.compiled import Compiled, Entry
 from jaxship.passes import Transformed
+from jaxship.pipeline import fusing
 from jaxship.pipeline.dump import Dump
-from jaxship.pipeline.text import Text
-from jaxship_versions import Capability, Settings, Target, oldest_target, settings
+from jaxship.pipeline.text import Text, TextStages
+from jaxship_versions import Settings, Target, settings
 
 _MIN_KEY_ITEMSIZE = 4  # A narrower seed would soon repeat.
 
@@ -64,21 +64,20 @@ def _compile(
 ) -> Compiled:
     """One attempt. `spent` counts, for each signature, the ways of capturing it that could not be lowered."""
     signatures = all_signatures(model)
-    if text and text.tokenizer and IDS_SIGNATURE in (*signatures, *model.aliases):
-        raise UsageError(f"with a tokenizer, the name {IDS_SIGNATURE!r} is that of the signature which takes ids")
     dump = Dump(options.dump)
     dump.start()
 
-    with attention.standing_in(fused=_fuses_attention(options, notify)):
+    with attention.standing_in(fused=fusing.fuses_attention(options, notify)):
         captured = capture(
             signatures, model.params, notify, half_io=options.half_io, buckets=options.buckets, spent=spent
         )
+    text_stages = (text or Text()).stages(captured.traces, model.aliases)
     transformed = passes.transform(captured, options, notify, dump.program)
 
     entries = {}
     for name, signature in signatures.items():
         entry = _lower_and_judge(name, transformed, options, dump)
-        entry = _with_stages(entry, signature, text if text and name == DEFAULT_SIGNATURE else Text())
+        entry = _with_stages(entry, signature, text_stages[name])
         entries[name] = _with_defaults(entry, signature, options.fresh_key)
     _require_no_problems(entries, options.settings.target)
 
@@ -101,29 +100,6 @@ def _compile(
     )
 
 
-def _fuses_attention(options: CompileOptions, notify: Notify) -> bool:
-    """Whether attention becomes cuDNN's call. To disable the check for that call is to ask for it, too."""
-    target = options.settings.target
-    stamp = options.settings.stamp
-    trusts_cudnn = stamp.trusted_custom_calls & {cudnn.PLAIN_CALL, cudnn.BIASED_CALL}
-    if options.attention != "fused" and not trusts_cudnn:
-        return False
-    if "cuda" not in stamp.platforms:
-        notify("attention is not fused, because the model is not for CUDA")
-        return False
-    if not cudnn.available(target):
-        oldest = oldest_target(cudnn.available)
-        advice = f"; {oldest.name} has it" if oldest else ""
-        notify(f"attention is not fused, because {target.name} lacks cuDNN's call{advice}")
-        return False
-    evidence = target.evidence(Capability.CUDNN_ATTENTION, "cuda")
-    notify(
-        f"fused attention needs an Ampere GPU or newer, and only --verify --device gpu can run it; that {target.name} "
-        f"has cuDNN's call is {evidence}"
-    )
-    return True
-
-
 def _lower_and_judge(name: str, transformed: Transformed, options: CompileOptions, dump: Dump) -> Entry:
     """A signature with its module, and as yet nothing around it."""
     target = options.settings.target
@@ -135,15 +111,15 @@ def _lower_and_judge(name: str, transformed: Transformed, options: CompileOption
     return Entry(transformed.captured.traces[name], transformed.regions[name], lowered, judged, defaults={})
 
 
-def _with_stages(entry: Entry, signature: Signature, text: Text) -> Entry:
+def _with_stages(entry: Entry, signature: Signature, text: TextStages) -> Entry:
     """The entry with the user's processors, or with a tokenizer and labels, before and after its module."""
     for processor in (signature.preprocess, signature.postprocess):
         if processor is not None and not hasattr(processor, "_before"):
             raise UsageError("wrap pre- and post-processing functions in jaxship.tf.Processor")
     preprocessor = signature.preprocess and signature.preprocess._before(entry.trace.inputs.request)
     postprocessor = signature.postprocess and signature.postprocess._after(entry.trace.outputs)
-    tokenizer = text.before(entry.trace)
-    decoder = text.after(entry.trace)
+    tokenizer = text.tokenizer
+    decoder = text.decoder
     if (preprocessor and tokenizer) or (postprocessor and decoder):
         raise UsageError(
             "a tokenizer takes the place of a preprocessor, and labels or decoding that of a postprocessor"
@@ -152,7 +128,7 @@ def _with_stages(entry: Entry, signature: Signature, text: Text) -> Entry:
         entry,
         pre=preprocessor or tokenizer,
         post=postprocessor or decoder,
-        bare_name=IDS_SIGNATURE if tokenizer else None,
+        bare_name=text.ids_signature,
     )
 
 

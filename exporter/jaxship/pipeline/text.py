@@ -6,11 +6,22 @@ from typing import Self
 
 from jaxship.capture.trace import Trace
 from jaxship.core import UsageError
+from jaxship.core.names import DEFAULT_SIGNATURE, IDS_SIGNATURE
 from jaxship.formats import label_files, tokenizer_files
 from jaxship.formats.tokenizer_files import TokenizerFile
 from jaxship.text.inputs import Tokenizing
 from jaxship.text.outputs import Naming
 from jaxship_versions.options import TextOptions
+
+
+@dataclass(frozen=True)
+class TextStages:
+    """What one signature does with strings."""
+
+    tokenizer: Tokenizing | None = None
+    decoder: Naming | None = None
+    ids_signature: str | None = None
+    """The name of the signature that takes ids in place of text, if there is a tokenizer."""
 
 
 @dataclass(frozen=True)
@@ -43,13 +54,23 @@ class Text:
     def __bool__(self) -> bool:
         return bool(self.tokenizer or self.labels)
 
-    def before(self, trace: Trace) -> Tokenizing | None:
+    def stages(self, traces: Mapping[str, Trace], aliases: Mapping[str, str]) -> dict[str, TextStages]:
+        """The stages of each signature."""
+        if self.tokenizer and IDS_SIGNATURE in (*traces, *aliases):
+            raise UsageError(f"with a tokenizer, the name {IDS_SIGNATURE!r} is that of the signature which takes ids")
+        stages = dict.fromkeys(traces, TextStages())
+        default = traces[DEFAULT_SIGNATURE]
+        ids_signature = IDS_SIGNATURE if self.tokenizer else None
+        stages[DEFAULT_SIGNATURE] = TextStages(self._before(default), self._after(default), ids_signature)
+        return stages
+
+    def _before(self, trace: Trace) -> Tokenizing | None:
         """The stage that turns a request's text into the function's inputs, if there is one."""
         if self.tokenizer is None:
             return None
         return Tokenizing(self.tokenizer, trace.inputs.request, self.pairs)
 
-    def after(self, trace: Trace) -> Naming | None:
+    def _after(self, trace: Trace) -> Naming | None:
         """The stage that turns the function's ids and indices into strings, if there is one."""
         if not self.labels and not self.decoded:
             return None

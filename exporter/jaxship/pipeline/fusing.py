@@ -1,0 +1,29 @@
+"""Whether an export's attention becomes cuDNN's call."""
+
+from jaxship.core import Notify
+from jaxship.core.options import CompileOptions
+from jaxship.hlo import cudnn
+from jaxship_versions import Capability, oldest_target
+
+
+def fuses_attention(options: CompileOptions, notify: Notify) -> bool:
+    """Whether attention becomes cuDNN's call. To disable the check for that call is to ask for it, too."""
+    target = options.settings.target
+    stamp = options.settings.stamp
+    trusts_cudnn = stamp.trusted_custom_calls & {cudnn.PLAIN_CALL, cudnn.BIASED_CALL}
+    if options.attention != "fused" and not trusts_cudnn:
+        return False
+    if "cuda" not in stamp.platforms:
+        notify("attention is not fused, because the model is not for CUDA")
+        return False
+    if not cudnn.available(target):
+        oldest = oldest_target(cudnn.available)
+        advice = f"; {oldest.name} has it" if oldest else ""
+        notify(f"attention is not fused, because {target.name} lacks cuDNN's call{advice}")
+        return False
+    evidence = target.evidence(Capability.CUDNN_ATTENTION, "cuda")
+    notify(
+        f"fused attention needs an Ampere GPU or newer, and only --verify --device gpu can run it; that {target.name} "
+        f"has cuDNN's call is {evidence}"
+    )
+    return True
