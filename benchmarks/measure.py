@@ -8,10 +8,9 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ import jaxship
 from benchmarks import exporters, models
 from jaxship.core.compare import compare
 from jaxship.formats import SavedModel, layout
-from jaxship.runtime.process import Runtime
+from jaxship.runtime.process import Runtime, Session
 
 PEERS = ("jax2tf", "orbax-export")
 _LOADS, _TURNS = 3, 12
@@ -33,11 +32,26 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__")
 
 @dataclass(frozen=True)
 class Setup:
+    """What every part of the benchmark is given."""
+
     scratch: Path
+    """An empty folder, which is removed after the part."""
     pythons: Sequence[str] = (sys.executable,)
     """Each peer is tried under the JAX of each, and its best figure counts."""
     device: str = "cpu"
     tensorflow: str | None = None
+    targets: Sequence[str] = ("tf-2.18", "tf-2.22")
+    """A part that needs only one takes the first."""
+    models: Sequence[str] = ()
+    """The models to measure. If there are none, each part takes its usual ones."""
+    rounds: int = 3
+    """How often a whole process is timed. The best time counts."""
+    seconds: float = 1.5
+    """How long each contender answers warm requests, for one figure."""
+
+    def chosen(self, usual: Sequence[str]) -> list[str]:
+        """Those of a part's usual models that are to be measured."""
+        return [name for name in usual if not self.models or name in self.models]
 
     def contenders(self, *names: str) -> dict[str, str]:
         """Each one's Python, by a label that starts with its name and a space."""
@@ -77,11 +91,12 @@ def warm_bytecode(setup: Setup) -> list[str]:
     return [process(["-c", code], setup.scratch, python)[1].split()[-1] for python in setup.pythons]
 
 
-def export(name: str, setup: Setup, rounds: int) -> dict[str, dict[str, float]]:
+def export(name: str, setup: Setup) -> dict[str, dict[str, float]]:
     """Each exporter's best wall time and peak memory. Its last artifact stays in the scratch folder."""
-    scratch, runs = setup.scratch, {}
+    scratch = setup.scratch
+    runs = {}
     weights = models.weights_file(name, scratch)
-    for turn in range(rounds):
+    for turn in range(setup.rounds):
         for label, python in setup.contenders("jaxship", *exporters.EXPORTERS).items():
             out = scratch / f"{name}-{label}"
             shutil.rmtree(out, ignore_errors=True)
@@ -91,6 +106,16 @@ def export(name: str, setup: Setup, rounds: int) -> dict[str, dict[str, float]]:
             seconds, printed = process(["-c", _WITH_PEAK, *command], scratch, python)
             runs[f"{label} {turn}"] = {"seconds": seconds, "mib": int(printed.split()[-1]) / 1024}
     return _best(runs)
+
+
+def export_peers(name: str, setup: Setup, *peers: str) -> None:
+    """Put these peers' artifacts into the scratch folder, unless they are there. `runnable` needs them."""
+    weights = models.weights_file(name, setup.scratch)
+    for label, python in setup.contenders(*peers).items():
+        out = setup.scratch / f"{name}-{label}"
+        if not out.exists():
+            command = exporters.command(label.split()[0], name, weights, out, setup.device)
+            process(["-m", *command], setup.scratch, python)
 
 
 def runnable(name: str, label: str, target: str, scratch: Path) -> Path:
@@ -157,6 +182,23 @@ def mixed_lengths(target: str, setup: Setup) -> dict[str, dict[str, float]]:
     return _best(results)
 
 
+def in_turns(calls: Mapping[str, Callable[[int], Sequence[float]]], seconds: float) -> dict[str, float]:
+    """Each contender's median seconds. A call answers that many requests, and returns the time that each took."""
+    slowest = max(call(3)[-1] for call in calls.values())
+    repeat = max(2, int(seconds / _TURNS / slowest))
+    times: dict[str, list[float]] = {label: [] for label in calls}
+    for _ in range(_TURNS):
+        for label, call in calls.items():
+            times[label] += call(repeat)
+    return {label: statistics.median(found) for label, found in times.items()}
+
+
+def timer(session: Session, saved: SavedModel, request: Mapping[str, np.ndarray]) -> Callable[[int], Sequence[float]]:
+    """A call for `in_turns`, which sends a request to a loaded model's default signature."""
+    signature = saved.meta.signature_def["serving_default"]
+    return lambda repeat: session.time(signature, request, repeat)[1]
+
+
 def _resident_mib(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
 
@@ -173,13 +215,13 @@ def in_process(scratch: Path) -> dict[str, float]:
     return results
 
 
-def commands(scratch: Path, large: Mapping[str, Any]) -> dict[str, float]:
+def commands(setup: Setup) -> dict[str, float]:
+    """Seconds for a whole process of the command line; the best of three."""
+    scratch = setup.scratch
     lines = {"jaxship --help": ["--help"]}
-    lines |= (
-        {"jaxship inspect --no-hashes, 1 GiB": ["inspect", "--no-hashes", scratch / "1 GiB-jaxship 0"]}
-        if "1 GiB" in large
-        else {}
-    )
+    if setup.chosen(["1 GiB"]):
+        large = runnable("1 GiB", "jaxship", setup.targets[0], scratch)
+        lines["jaxship inspect --no-hashes, 1 GiB"] = ["inspect", "--no-hashes", str(large)]
     return {
         label: min(process(["-m", "jaxship_cli", *arguments], scratch)[0] for _ in range(3))
         for label, arguments in lines.items()

@@ -15,6 +15,7 @@ PRETRAINED = {
     "ResNet-18": "timm/resnet18.a1_in1k",
     "DistilGPT-2": "distilbert/distilgpt2",
 }
+NAMES = [*PRETRAINED, *SYNTHETIC]
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,20 @@
-"""The results as tables and a chart. Every ratio is ours over the better peer's, from the same run."""
+"""The parts that compare with the peers, as tables, and a chart. A ratio is ours over the better peer's in one run."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import importlib.metadata
+import os
+import platform
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
 from xml.sax.saxutils import escape
 
-from benchmarks.measure import PEERS
+from benchmarks import measure, models, narrow, text, traffic
+from benchmarks.measure import PEERS, Setup
 from tools.docs import table
+
+_SERVED = [*models.PRETRAINED, "100 MiB"]
+_MEMORY_IN_THE_CHART = ("MiniLM", "1 GiB")
 
 
 def ratio(row: Mapping[str, Mapping[str, float]], key: str) -> float:
@@ -16,90 +25,121 @@ def _pair(figures: Mapping[str, float], ours: str, theirs: str, unit: float) -> 
     return [f"{unit * figures[ours]:.1f} / {unit * figures[theirs]:.1f}", f"{figures[ours] / figures[theirs]:.2f}"]
 
 
-def sections(results: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _remove_artifacts(name: str, setup: Setup) -> None:
+    for artifact in setup.scratch.glob(f"{name}-*"):
+        if artifact.is_dir():
+            shutil.rmtree(artifact)
+
+
+def machine(setup: Setup) -> dict[str, str]:
+    """The processor and the versions."""
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = named[1] if named else platform.machine()
+    device = setup.runtime(setup.targets[0]).device_name
+    packages = [f"{name} {importlib.metadata.version(name)}" for name in ("jax", "tensorflow-cpu", "orbax-export")]
+    peers = " and ".join(measure.warm_bytecode(setup))
+    described = (
+        f"{os.cpu_count()} cores of an {processor}, serving on the {device}. Python {platform.python_version()}, "
+        f"{', '.join(packages)}. The peers ran under JAX {peers}."
+    )
+    return {"machine": described}
+
+
+def export(setup: Setup) -> dict[str, str]:
+    """The time and the memory of each exporter's whole process."""
+    measure.warm_bytecode(setup)
     everyone = ("jaxship", *PEERS)
-    yield "machine", results["machine"]
-    rows = [
-        [
-            name,
-            " / ".join(f"{row[e]['seconds']:.1f}" for e in everyone),
-            f"{ratio(row, 'seconds'):.2f}",
-            f"{row['jaxship']['seconds'] / row['floor']['seconds']:.2f}",
-            " / ".join(f"{row[e]['mib']:.0f}" for e in everyone),
-            f"{ratio(row, 'mib'):.2f}",
-        ]
-        for name, row in results["export"].items()
-    ]
-    yield (
-        "export",
-        table(["Model", "Seconds: ours / jax2tf / orbax-export", "Ratio", "Over the floor", "Peak MiB", "Ratio"], rows),
-    )
-    rows = [
-        [
-            name,
-            target,
-            *(
-                f"{1000 * row['jaxship'][key]:.1f} ms, {ratio(row, key):.2f}"
-                for key in row["jaxship"]
-                if key != "first"
-            ),
-            f"{row['jaxship']['first']:.2f} s, {ratio(row, 'first'):.2f}",
-        ]
-        for name, by_target in results["serve"].items()
-        for target, row in by_target.items()
-    ]
-    yield "serve", table(["Model", "Target", "Batch 1: ours, ratio", "Batch 8", "Load plus first answer"], rows)
-    if mixed := results.get("mixed"):
-        rows = [[name, f"{1000 * row['slowest']:.0f} ms", f"{row['growth']:.0f} MiB"] for name, row in mixed.items()]
-        yield (
-            "mixed",
-            table(
-                ["Exporter", "Slowest request", "Memory added"],
-                [*rows, ["Ratio", f"{ratio(mixed, 'slowest'):.3f}", ""]],
-            ),
-        )
-    if load := results.get("traffic"):
-        rows = [
-            ["Answers a second, over jax2tf's", *_pair(load, "batched", "jax2tf", 1)],
-            ["The same, over `--no-batching`", *_pair(load, "batched", "unbatched", 1)],
-            ["A lone request in ms, over `--no-batching`", *_pair(load, "lone batched", "lone unbatched", 1000)],
-            ["Seconds to start, with a warm cache over a cold one", *_pair(load, "warm start", "cold start", 1)],
-            ["Valid requests that fail beside 10% bad ones", f"{load['valid failed']} of {load['valid']}", ""],
-        ]
-        yield "traffic", table(["What", "Measured", "Ratio"], rows)
-    if text := results.get("text"):
-        rows = []
-        for name, (ours, theirs) in text.items():
-            label = "MiniLM from one text, over the same from ids" if name == "MiniLM" else f"{name}, over the library"
-            rows.append([label, f"{ours:.2f} / {theirs:.2f}", f"{ours / theirs:.2f}"])
-        yield "text", table(["What", "Milliseconds", "Ratio"], rows)
-    if narrow := results.get("narrow"):
-        flags = {"int8": "`--weights-dtype int8`", "bfloat16": "`--precision bfloat16`"}
-        rows = [
-            [flags[name], target, f"{size:.2f}", f"{cosine:.4f}", *(f"{x:.2f}" for x in times)]
-            for target, own in narrow.items()
-            for name, (size, cosine, *times) in own.items()
-        ]
-        yield "narrow", table(["With", "Target", "Size", "Cosine", "Latency at batch 1", "At batch 8"], rows)
-    yield (
-        "other",
-        table(["What", "Seconds"], [[label, f"{seconds:.2f}"] for label, seconds in results["other"].items()]),
-    )
+    rows = []
+    for name in setup.chosen(models.NAMES):
+        found = measure.export(name, setup)
+        _remove_artifacts(name, setup)
+        seconds = " / ".join(f"{found[exporter]['seconds']:.1f}" for exporter in everyone)
+        over_the_floor = found["jaxship"]["seconds"] / found["floor"]["seconds"]
+        memory = " / ".join(f"{found[exporter]['mib']:.0f}" for exporter in everyone)
+        time_cells = [seconds, f"{ratio(found, 'seconds'):.2f}", f"{over_the_floor:.2f}"]
+        rows.append([name, *time_cells, memory, f"{ratio(found, 'mib'):.2f}"])
+    header = ["Model", "Seconds: ours / jax2tf / orbax-export", "Ratio", "Over the floor", "Peak MiB", "Ratio"]
+    return {"export": table(header, rows)}
 
 
-def chart(results: Mapping[str, Any]) -> str:
-    """Bars of ratios, with a line at the better peer."""
-    bars = [(f"export time, {name}", ratio(row, "seconds")) for name, row in results["export"].items()]
-    bars += [
-        (f"export memory, {name}", ratio(row, "mib"))
-        for name, row in results["export"].items()
-        if name in ("MiniLM", "1 GiB")
+def serve(setup: Setup) -> dict[str, str]:
+    """Warm latency, and the time from a load to the first answer."""
+    first_and_last = list(dict.fromkeys([setup.targets[0], setup.targets[-1]]))
+    rows = []
+    for name in setup.chosen(_SERVED):
+        measure.export_peers(name, setup, *PEERS)
+        for target in setup.targets if name == "MiniLM" else first_and_last:
+            found = measure.serve(name, target, (1, 8), setup, setup.seconds)
+            ours = found["jaxship"]
+            warm = [f"{1000 * ours[key]:.1f} ms, {ratio(found, key):.2f}" for key in ("batch 1", "batch 8")]
+            rows.append([name, target, *warm, f"{ours['first']:.2f} s, {ratio(found, 'first'):.2f}"])
+        _remove_artifacts(name, setup)
+    return {"serve": table(["Model", "Target", "Batch 1: ours, ratio", "Batch 8", "Load plus first answer"], rows)}
+
+
+def mixed(setup: Setup) -> dict[str, str]:
+    """MiniLM with requests of mixed lengths."""
+    measure.export_peers("MiniLM", setup, "jax2tf")
+    found = measure.mixed_lengths(setup.targets[0], setup)
+    rows = [[name, f"{1000 * row['slowest']:.0f} ms", f"{row['growth']:.0f} MiB"] for name, row in found.items()]
+    rows.append(["Ratio", f"{ratio(found, 'slowest'):.3f}", ""])
+    return {"mixed": table(["Exporter", "Slowest request", "Memory added"], rows)}
+
+
+def under_load(setup: Setup) -> dict[str, str]:
+    """MiniLM with many clients."""
+    measure.export_peers("MiniLM", setup, "jax2tf")
+    load = traffic.under_load(setup.targets[0], setup, setup.seconds)
+    rows = [
+        ["Answers a second, over jax2tf's", *_pair(load, "batched", "jax2tf", 1)],
+        ["The same, over `--no-batching`", *_pair(load, "batched", "unbatched", 1)],
+        ["A lone request in ms, over `--no-batching`", *_pair(load, "lone batched", "lone unbatched", 1000)],
+        ["Seconds to start, with a warm cache over a cold one", *_pair(load, "warm start", "cold start", 1)],
+        ["Valid requests that fail beside 10% bad ones", f"{load['valid failed']} of {load['valid']}", ""],
     ]
-    bars += [
-        (f"batch-1 latency, {name}, {t}", ratio(row, "batch 1"))
-        for name, rows in results["serve"].items()
-        for t, row in rows.items()
-    ]
+    return {"traffic": table(["What", "Measured", "Ratio"], rows)}
+
+
+def tokenizing(setup: Setup) -> dict[str, str]:
+    """The tokenizers in the graph, beside the library's."""
+    rows = []
+    for name, (ours, theirs) in text.tokenizing(setup.targets[0], setup).items():
+        label = "MiniLM from one text, over the same from ids" if name == "MiniLM" else f"{name}, over the library"
+        rows.append([label, f"{ours:.2f} / {theirs:.2f}", f"{ours / theirs:.2f}"])
+    return {"text": table(["What", "Milliseconds", "Ratio"], rows)}
+
+
+def narrowed(setup: Setup) -> dict[str, str]:
+    """MiniLM with narrow weights and products, beside its float32 export."""
+    flags = {"int8": "`--weights-dtype int8`", "bfloat16": "`--precision bfloat16`"}
+    rows = []
+    for target in setup.targets:
+        for name, (size, cosine, *times) in narrow.narrowed(target, setup).items():
+            rows.append([flags[name], target, f"{size:.2f}", f"{cosine:.4f}", *(f"{x:.2f}" for x in times)])
+    return {"narrow": table(["With", "Target", "Size", "Cosine", "Latency at batch 1", "At batch 8"], rows)}
+
+
+def other(setup: Setup) -> dict[str, str]:
+    """Exports in a running process, and commands that should answer at once."""
+    timings = measure.in_process(setup.scratch) | measure.commands(setup)
+    return {"other": table(["What", "Seconds"], [[label, f"{seconds:.2f}"] for label, seconds in timings.items()])}
+
+
+def _rows(page: str, section: str) -> list[list[str]]:
+    """The cells of a generated table, without its header."""
+    content = page.partition(f"<!-- generated: {section} -->\n")[2].partition("<!-- end -->")[0]
+    return [line.strip("| ").split(" | ") for line in content.splitlines()[2:]]
+
+
+def chart(page: str) -> str:
+    """Bars of the ratios in the page's tables, with a line at the better peer."""
+    exports = _rows(page, "export")
+    bars = [(f"export time, {name}", float(time_ratio)) for name, _, time_ratio, *_ in exports]
+    for name, *_, memory_ratio in exports:
+        if name in _MEMORY_IN_THE_CHART:
+            bars.append((f"export memory, {name}", float(memory_ratio)))
+    for name, target, one_row, *_ in _rows(page, "serve"):
+        bars.append((f"batch-1 latency, {name}, {target}", float(one_row.split()[-1])))
     left, unit, height = 290, 360, 20 * len(bars) + 36
     parts = [
         f'<rect width="760" height="{height}" fill="white"/><text x="{left + unit}" y="16" '
