@@ -46,6 +46,8 @@ def command(
 ) -> None:
     """Time the model at PATH in real TensorFlow, on this machine: one request at a time, or under load with --clients.
 
+    Clients send any size that the model takes, and wait for each shape that its warmup has not compiled.
+
     To choose buckets, time a model that has none at the sizes you expect: --size s=16,32,64,128. Each bucket costs its
     compile time at every load, and a request costs the latency of the bucket above it.
     """
@@ -93,7 +95,8 @@ def _print_shapes(result: dict[str, Any]) -> None:
 
 def _print_traffic(result: dict[str, Any]) -> None:
     output.say(result.get("url") or _runtime_name(result))
-    cells = {name: result.get(name) for name in ("signature", "clients", "shapes", "requests", "failed")}
+    output.say(f"compiles are {result['compiles_counted_as']}")
+    cells = {name: result.get(name) for name in ("signature", "clients", "compiles", "shapes", "requests", "failed")}
     cells["requests/s"] = f"{result['requests_per_second']:.1f}"
     cells["p50 ms"] = _milliseconds(result["p50_seconds"])
     cells["p99 ms"] = _milliseconds(result["p99_seconds"])

@@ -88,13 +88,30 @@ def _print_signatures(signatures: dict[str, Any]) -> None:
             rows.append([name, "output", key, spec])
         for text in signature["constraints"]:
             rows.append([name, "constraint", "", text])
-        for dimension, sizes in signature["buckets"].items():
-            rows.append([name, "buckets", dimension, ", ".join(map(str, sizes))])
-        for dimension, verdict in signature["padding"].items():
-            rows.append([name, "padding", dimension, verdict])
+        rows += [[name, *row] for row in _padding_rows(signature)]
         if signature["batched"]:
             rows.append([name, "batching", signature["batched"], "in the graph"])
     output.print_table(["signature", "", "name", "type"], rows)
+
+
+def _padding_rows(signature: dict[str, Any]) -> list[list[str]]:
+    rows = []
+    for dimension, sizes in signature["buckets"].items():
+        text = ", ".join(map(str, sizes))
+        further = signature.get("overflow", {}).get(dimension)
+        if further:
+            text += f"; then {len(further)} more up to {further[-1]}, each compiled on first use"
+        rows.append(["buckets", dimension, text])
+    for dimension, verdict in signature["padding"].items():
+        rows.append(["padding", dimension, verdict])
+    for dimension, reason in signature["unpadded"].items():
+        rows.append(["not padded", dimension, " ".join(reason.split())])
+    waste = signature["worst_waste"]
+    if waste:
+        for dimension, factor in waste["dimensions"].items():
+            rows.append(["worst waste", dimension, f"{factor:.2f} times"])
+        rows.append(["worst waste", "in all", f"{waste['total']:.2f} times, for sizes above the first bucket"])
+    return rows
 
 
 def _print_weights(weights: list[dict[str, Any]], everything: bool) -> None:

@@ -47,7 +47,12 @@ def _flag(option: Option) -> Callable[[F], F]:
             spelling += "/--no-" + option.flag.removeprefix("--")
         return click.option(spelling, option.name, is_flag=True, default=option.default, help=help)
     if about.pair_value is not None:
-        return pairs(option.flag, option.name, about.metavar, about.pair_value, help)
+        read_value = about.pair_value
+
+        def to_dict(_context: click.Context, _parameter: click.Parameter, items: Sequence[str]) -> object:
+            return assignments(option.flag, about.metavar, items, read_value) or option.default
+
+        return repeated(option.flag, option.name, about.metavar, help, callback=to_dict)
 
     details: dict[str, Any] = {"type": _click_type(option), "metavar": about.metavar or None, "help": help}
     if option.choices:

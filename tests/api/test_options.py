@@ -46,6 +46,21 @@ def test_a_field_becomes_a_flag():
     assert "The longest loop.  [default: 4]" in CliRunner().invoke(command, "--help").stdout
 
 
+def test_a_field_named_no_something_is_a_plain_flag_beside_the_option_that_it_denies():
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Tiled(Options):
+        tiles: Annotated[dict | bool | None, About("Sizes.", flag="--tile", metavar="DIM=N", pair_value=int)] = None
+        no_tiles: Annotated[bool, About("Do not tile.")] = False
+
+    seen = []
+    command = click.command("tile")(flags.flags_of(Tiled)(lambda **given: seen.append(Tiled(**given))))
+    for line in ("", "--no-tiles", "--tile s=4"):
+        CliRunner().invoke(command, line, catch_exceptions=False)
+    assert seen == [Tiled(), Tiled(no_tiles=True), Tiled(tiles={"s": 4})]
+    assert "no-no" not in CliRunner().invoke(command, "--help").stdout
+    assert [options_of(Tiled)["tiles"].is_set(value) for value in (False, True, {"s": 4})] == [False, False, True]
+
+
 def test_a_field_becomes_a_keyword():
     @with_keywords(Sample)
     def function(x, options):

@@ -72,7 +72,12 @@ class Option:
         return value
 
     def is_set(self, value: object) -> bool:
-        """Whether `value` asks for something other than the default. An empty collection does not."""
+        """Whether `value` asks for something other than the default. An empty collection does not.
+
+        Nor does True or False for an option such as `buckets`, where they ask for no particular value.
+        """
+        if isinstance(value, bool) and self.default is None:
+            return False
         if isinstance(value, list | tuple | Mapping):
             return len(value) > 0
         if value is None:

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from jaxship.core import DEFAULT_SIGNATURE, PathLike, UsageError, dtypes
-from jaxship.formats import SavedModel, stored, tensors
-from jaxship.formats.inspection import Inspection, ManifestInfo, WeightInfo
+from jaxship.formats import SavedModel, stored, stored_buckets, tensors
+from jaxship.formats.inspection import InspectedSignature, Inspection, ManifestInfo, WeightInfo
 from jaxship.hlo.gate import graph
 from jaxship.pipeline import isolation
 from jaxship.pipeline.replies import Described
@@ -46,7 +46,7 @@ def inspect(
 def _inspect_file(file: Path, described: Described) -> Inspection:
     signatures = {}
     if described.signature:
-        signatures[DEFAULT_SIGNATURE] = described.signature
+        signatures[DEFAULT_SIGNATURE] = InspectedSignature(**msgspec.structs.asdict(described.signature))
     return Inspection(
         path=str(file),
         format="jax-export",
@@ -79,12 +79,21 @@ def _inspect_saved_model(model: SavedModel, describe_modules: Callable[[Path], D
         path=str(model.folder),
         format="savedmodel",
         bytes=size,
-        signatures=model.signatures,
+        signatures=_signatures(model),
         weights=weights,
         manifest=manifest,
         modules=modules,
         targets=targets,
     )
+
+
+def _signatures(model: SavedModel) -> dict[str, InspectedSignature]:
+    signatures = {}
+    for name, info in model.signatures.items():
+        inner = model.entrances.get(stored_buckets.inner_signature(model, name), info)
+        waste = stored_buckets.worst_waste(info, inner.request)
+        signatures[name] = InspectedSignature(**msgspec.structs.asdict(info), worst_waste=waste)
+    return signatures
 
 
 def _weights(model: SavedModel) -> list[WeightInfo]:

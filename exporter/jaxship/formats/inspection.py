@@ -40,6 +40,21 @@ class WeightInfo(Struct, frozen=True):
     bytes: int
 
 
+class Waste(Struct, frozen=True):
+    """How many times larger than a request its padded form can be, for sizes above the first bucket."""
+
+    dimensions: dict[str, float]
+    total: float
+    """For the input that grows most, with every dimension at its worst."""
+
+
+class InspectedSignature(SignatureInfo, frozen=True, kw_only=True):
+    """A signature as it is stored, with what follows from its buckets."""
+
+    worst_waste: Waste | None = None
+    """None if nothing is padded."""
+
+
 class ManifestInfo(Struct, frozen=True):
     """What our manifest says about a model, and the files that no longer agree with it."""
 
@@ -57,7 +72,7 @@ class Inspection(Struct, frozen=True):
     path: str
     format: str
     bytes: int
-    signatures: dict[str, SignatureInfo]
+    signatures: dict[str, InspectedSignature]
     weights: list[WeightInfo]
     manifest: ManifestInfo | None
     modules: list[ModuleInfo]

@@ -1,24 +1,30 @@
 """The requests that the benchmarks send: one for each shape, or a mix such as real clients make."""
 
+import itertools
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from jaxship.core import Array, UsageError, samples, suggest
+from jaxship.core import Array, UsageError, dtypes, samples, suggest
 from jaxship.core.buckets import parse_buckets
 from jaxship.core.names import warmup_signature
-from jaxship.formats import Probe, SavedModel, layout
+from jaxship.formats import Probe, SavedModel, layout, stored_buckets
 from jaxship.formats.manifest import SignatureInfo
+from jaxship.serve import compiles
 from jaxship.verification import replay
 
-_DRAWS = 32
-"""How many requests are drawn for a mix. Those that come out alike count once."""
-_UNBUCKETED_SIZES = (8, 16, 24, 32)
-"""A dimension without buckets compiles at each size, so it takes only a few."""
-_UNBUCKETED_TOKENS = 8
-_SPECIAL_TOKENS = 2
-"""A tokenizer usually adds one token before a text and one after it."""
+_DRAWS = 256
+"""How many requests a mix has. A model without buckets keeps each shape, and some hundreds more can crash a server."""
+_MOST_BYTES = 2**28
+"""A mix of large requests has fewer, since all of them are held in memory."""
+_USUAL_LENGTH = 128
+_USUAL_ROWS = 32
+"""How far a length, and a number of rows, go where neither a constraint nor a bucket says."""
+_MOST_SIZES = 2**17
+"""A dimension that may take more sizes than this counts as unbounded."""
+_SECOND_CHOICES = 32
+"""How many sizes are drawn for a dimension, in case the first breaks a constraint that it shares with another."""
 
 
 def by_shape(model: SavedModel, signatures: Sequence[str], sizes: Mapping[str, Sequence[int]]) -> list[Probe]:
@@ -36,21 +42,47 @@ def by_shape(model: SavedModel, signatures: Sequence[str], sizes: Mapping[str, S
         probes = [probe for probe in replay.unanswered_probes(model) if probe.signature in names]
     if sizes:
         return _at_sizes(model, probes, sizes)
-    return probes
+    return distinct(probes)
 
 
 def mixed(model: SavedModel, signature: str, sizes: Mapping[str, Sequence[int]]) -> list[Probe]:
-    """Requests at the given sizes. Without any, of one row each, with other dimensions up to their last bucket."""
+    """Requests at the given sizes. Without any, at random sizes, which do not favour the buckets or the warm shapes.
+
+    A request has one row, unless its rows are all that can vary.
+    """
     if sizes:
         return by_shape(model, [signature], sizes)
 
     template = by_shape(model, [signature], {})[0]
-    info = model.entrances[template.signature]
     draw = random.Random(0)
-    requests = [samples.resized(template.inputs, info.request, drawn) for drawn in _draw_sizes(info, draw)]
-    if info.tokenized:
-        requests = _with_texts_of_mixed_lengths(requests[0], info, draw)
-    return [Probe(template.signature, inputs) for inputs in requests]
+    if model.entrances[template.signature].tokenized:
+        requests = _of_mixed_texts(model, template, draw)
+    else:
+        requests = _of_mixed_sizes(model, template, draw)
+
+    probes = []
+    total_bytes = 0
+    for inputs in itertools.islice(requests, _DRAWS):
+        probes.append(Probe(template.signature, inputs))
+        total_bytes += sum(array.nbytes for array in inputs.values())
+        if total_bytes > _MOST_BYTES:
+            break
+    return probes
+
+
+def distinct(probes: Iterable[Probe]) -> list[Probe]:
+    """The first request of each signature and shape. Texts of other lengths count as another shape."""
+    first: dict[object, Probe] = {}
+    for probe in probes:
+        shapes = frozenset((name, _extent(array)) for name, array in probe.inputs.items())
+        first.setdefault((probe.signature, shapes), probe)
+    return list(first.values())
+
+
+def _extent(array: Array) -> tuple[int, ...]:
+    if array.dtype == dtypes.STRING:
+        return (*array.shape, max(map(len, array.flat), default=0))
+    return array.shape
 
 
 def _at_sizes(model: SavedModel, probes: Sequence[Probe], sizes: Mapping[str, Sequence[int]]) -> list[Probe]:
@@ -78,41 +110,62 @@ def _at_sizes(model: SavedModel, probes: Sequence[Probe], sizes: Mapping[str, Se
     return resized
 
 
-def _row_dimensions(info: SignatureInfo) -> set[int | str]:
-    """The dimensions that come first in some input."""
-    return {spec.dims[0] for spec in info.request.inputs.values() if spec.dims}
+def _of_mixed_sizes(model: SavedModel, template: Probe, draw: random.Random) -> Iterator[dict[str, Array]]:
+    """Endless copies of a request, each at random sizes."""
+    info = model.entrances[template.signature]
+    rows = compiles.row_dimensions(info)
+    lengths = [name for name in info.request.variables if name not in rows]
+    choices = {}
+    for name in info.request.variables:
+        choices[name] = _possible_sizes(info, name, _USUAL_ROWS if name in rows else _USUAL_LENGTH)
 
-
-def _draw_sizes(info: SignatureInfo, draw: random.Random) -> list[dict[str, int]]:
-    """Distinct random sizes for requests of one row."""
-    row_dimensions = _row_dimensions(info)
-    distinct = []
-    for _ in range(_DRAWS):
+    while True:
         wishes = {}
-        for name in info.request.variables:
-            if name in row_dimensions:
-                wishes[name] = [1]
-            elif name in info.buckets:
-                wishes[name] = [draw.choice(range(1, info.buckets[name][-1] + 1))]
+        for name, sizes in choices.items():
+            if name in lengths:
+                wishes[name] = draw.choices(sizes, k=_SECOND_CHOICES)
+            elif lengths:
+                wishes[name] = sizes[:1]
             else:
-                wishes[name] = [draw.choice(_UNBUCKETED_SIZES)]
-        sizes = next(info.request.sizes(wishes))
-        if sizes not in distinct:
-            distinct.append(sizes)
-    return distinct
+                wishes[name] = [_mostly_small(sizes, draw)]
+        if model.manifest is None:  # Its graph does not say which dimensions must be equal.
+            for alike in (rows, lengths):
+                for name in alike:
+                    wishes[name] = wishes[alike[0]]
+        yield samples.resized(template.inputs, info.request, next(info.request.sizes(wishes)))
 
 
-def _with_texts_of_mixed_lengths(
-    template: dict[str, Array], info: SignatureInfo, draw: random.Random
-) -> list[dict[str, Array]]:
-    """Copies of a request whose texts come to random numbers of tokens, up to the last bucket."""
-    row_dimensions = _row_dimensions(info)
-    last_buckets = [edges[-1] for name, edges in info.buckets.items() if name not in row_dimensions]
-    most_tokens = max(last_buckets, default=_UNBUCKETED_TOKENS)
-    token_counts = {draw.randint(1, most_tokens) for _ in range(_DRAWS)}
+def _of_mixed_texts(model: SavedModel, template: Probe, draw: random.Random) -> Iterator[dict[str, Array]]:
+    """Endless requests of one text, each of a random number of tokens."""
+    outer = model.entrances[template.signature]
+    one_row = next(outer.request.sizes({}))
+    inputs = samples.resized(template.inputs, outer.request, one_row)
 
-    requests = []
-    for count in sorted(token_counts):
-        text = b"the " * max(1, count - _SPECIAL_TOKENS)
-        requests.append(template | {"text": np.full_like(template["text"], text)})
-    return requests
+    inner = model.entrances[stored_buckets.inner_signature(model, template.signature)]
+    rows = compiles.row_dimensions(inner)
+    longest = [_possible_sizes(inner, name, _USUAL_LENGTH)[-1] for name in inner.request.variables if name not in rows]
+    most_tokens = max(longest, default=_USUAL_LENGTH)
+    while True:
+        words = max(1, draw.randint(1, most_tokens) - compiles.SPECIAL_TOKENS)
+        yield inputs | {"text": np.full_like(inputs["text"], b"the " * words)}
+
+
+def _possible_sizes(info: SignatureInfo, name: str, usual: int) -> list[int]:
+    """The sizes that clients may give a dimension: up to its bound, or else its last bucket, or else `usual` more."""
+    request = info.request
+    bounded = request.values_of(name, 0, _MOST_SIZES)
+    if bounded:
+        return bounded
+    least = next(request.sizes({}))[name]
+    most = least + usual - 1
+    if info.buckets.get(name):
+        most = info.buckets[name][-1]
+    stride = max(1, most // _MOST_SIZES)
+    allowed = [size for size in range(least, most + 1, stride) if stored_buckets.allows(request, name, size)]
+    return allowed or [least]
+
+
+def _mostly_small(sizes: Sequence[int], draw: random.Random) -> int:
+    """One of the ascending `sizes`, such that each doubling of their number is as likely as the next."""
+    place = int((len(sizes) + 1) ** draw.random())
+    return sizes[place - 1]
