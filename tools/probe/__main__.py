@@ -22,18 +22,17 @@ from tools import plain_errors
 from tools.probe import batching, programs
 from tools.probe.measure import failure, has_persistent_cache, transposes_matrices
 
-# Each release's wheel, the TF Serving built on it, and whether that links XLA for the GPU. The last two are not in the
-# wheel: they are read from TF Serving's releases and from its model_servers/BUILD.
+# Each release's wheel, and whether the TF Serving built on it links XLA for the GPU, by its model_servers/BUILD.
 RELEASES = {
-    "2.14.1": ("2.14.1", False),
-    "2.15.1": ("2.15.1", False),
-    "2.16.2": ("2.16.1", False),
-    "2.17.1": ("2.17.1", False),
-    "2.18.1": ("2.18.1", True),
-    "2.19.1": ("2.19.1", True),
-    "2.20.0": ("2.20.0", True),
-    "2.21.0": ("2.21.0", True),
-    "2.22.0": (None, True),
+    "2.14.1": False,
+    "2.15.1": False,
+    "2.16.2": False,
+    "2.17.1": False,
+    "2.18.1": True,
+    "2.19.1": True,
+    "2.20.0": True,
+    "2.21.0": True,
+    "2.22.0": True,
 }
 REGISTRY = Path(jaxship_versions.__file__).parent
 _ASK_STABLEHLO = """
@@ -108,8 +107,7 @@ def measure(release: str) -> tuple[dict[str, Any], Any]:
         "custom_calls": {p: [name for name in calls if p == "cpu" or not name.startswith("lapack")] for p in PLATFORMS},
         "capabilities": {"cpu": capabilities},
         "transposes_matrices": transposes,
-        "serving_release": RELEASES[release][0],
-        "serving_gpu": RELEASES[release][1],
+        "serving_gpu": RELEASES[release],
         "attention_fields": attention_fields(release),
         "persistent_cache": has_persistent_cache(release, bytecode, accepted[-1]),
         "safe_batching": safe_batching,

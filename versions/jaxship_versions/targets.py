@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxship_versions.errors import UsageError, suggest
+from jaxship_versions.images import Image, all_images
 
 # The oldest TF Serving that has XLA for the GPU. It never follows what is installed.
 DEFAULT_TARGET = "tf-2.18"
@@ -80,8 +81,8 @@ class Target:
     """For each platform, what it can do. ROCm is taken to be like CUDA, and any other to be like the CPU."""
     transposes_matrices: bool
     """Whether its CPU kernels are slower on an [out, in] matrix than on an [in, out] one, so that folding pays."""
-    serving_release: str | None
-    """The newest TF Serving built on it, where one is known to exist."""
+    image: Image
+    """The official image of the TF Serving that is built on it."""
     serving_gpu: bool
     """Whether TF Serving of this release links XLA for the GPU."""
     attention_fields: frozenset[str] = frozenset()
@@ -126,6 +127,8 @@ class Target:
         record: dict[str, Any] = json.loads(json.dumps(asdict(self), default=sorted))
         del record["capabilities"]
         del record["gpu_evidence"]
+        record["serving_release"] = self.image.tag
+        record["image"]["runs_cudnn_attention"] = self.image.runs_cudnn_attention
         record["platforms"] = {platform: self._answers(platform) for platform in self.custom_calls}
         return record
 
@@ -160,6 +163,7 @@ def _target(record: Mapping[str, Any], gpu_results: Mapping[str, Any]) -> Target
 
     fields = dict(record)
     fields["gpu_evidence"] = evidence
+    fields["image"] = all_images()[record["name"]]
     fields["serialization_versions"] = tuple(record["serialization_versions"])
     fields["capabilities"] = {platform: frozenset(names) for platform, names in capabilities.items()}
     fields["custom_calls"] = {platform: frozenset(names) for platform, names in record["custom_calls"].items()}

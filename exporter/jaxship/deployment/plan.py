@@ -68,7 +68,7 @@ class Plan:
     @property
     def image(self) -> str:
         """The name of TF Serving's own image for the target."""
-        tag = self.target.serving_release or self.target.release
+        tag = self.target.image.tag or self.target.release
         if self.gpu:
             tag += "-gpu"
         return f"tensorflow/serving:{tag}"

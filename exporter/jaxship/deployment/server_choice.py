@@ -36,7 +36,7 @@ def choose_server(
         candidates += all_targets()[all_targets().index(target) + 1 :]
     platform = "cuda" if gpu else "cpu"
     chosen = _first_that_fits(models, candidates, platform, check)
-    if chosen.serving_release is None:
+    if not chosen.image.exists:
         notices.log(
             f"no TF Serving image is known for {chosen.name}; check that it exists, or export for an older target"
         )
