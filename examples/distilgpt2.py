@@ -1,10 +1,12 @@
 """Greedy generation with distilbert/distilgpt2: the prompt, the KV cache and the loop, inside one signature.
 
-    jaxship export 'examples/distilgpt2.py:model()' -o models/distilgpt2 --verify --decode tokens \\
-        --tokenizer "$(hf download --quiet distilbert/distilgpt2 tokenizer.json)"
-    jaxship run models/distilgpt2 --input 'text=["The capital of France is"]'
+Its recipe is in pyproject.toml. From the repository's root:
 
-Prompts are padded on the right, so `--bucket s=...` works. It needs huggingface_hub.
+    hf download distilbert/distilgpt2 tokenizer.json --local-dir weights/distilgpt2
+    jaxship export distilgpt2
+    jaxship run distilgpt2 --input 'text=["The capital of France is"]'
+
+Prompts are padded on the right. It needs huggingface_hub.
 """
 
 from collections.abc import Mapping

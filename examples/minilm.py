@@ -1,10 +1,10 @@
 """Sentence embeddings with sentence-transformers/all-MiniLM-L6-v2, straight from its safetensors.
 
-    jaxship export examples/minilm.py:embed -o models/minilm --verify \\
-        --params "$(hf download --quiet sentence-transformers/all-MiniLM-L6-v2 model.safetensors)" \\
-        --input 'ids=i32[b,s]' --input 'mask=i32[b,s]' --constraint 's <= 512'
+Its recipe is in pyproject.toml. From the repository's root:
 
-Add `--tokenizer` with its tokenizer.json, and it takes text.
+    hf download sentence-transformers/all-MiniLM-L6-v2 model.safetensors tokenizer.json --local-dir weights/minilm
+    jaxship export minilm
+    jaxship run minilm --input 'text=["Ship it."]'
 """
 
 from collections.abc import Mapping

@@ -1,8 +1,9 @@
 """timm/resnet18.a1_in1k in Flax NNX, taking JPEG bytes and returning the top five ImageNet classes.
 
-    jaxship export 'examples/resnet18.py:model()' -o models/resnet18 --verify \\
-        --example examples/data/resnet18_request.json
-    jaxship run models/resnet18 --input jpeg=photo.jpg
+Its recipe is in pyproject.toml:
+
+    jaxship export resnet18
+    jaxship run resnet18 --input jpeg=photo.jpg
 
 It needs flax, huggingface_hub and jaxship's tensorflow extra.
 """

@@ -1,10 +1,11 @@
 """A classifier, distilbert/distilbert-base-uncased-finetuned-sst-2-english, that takes text and returns its label.
 
-    folder="$(hf download --quiet distilbert/distilbert-base-uncased-finetuned-sst-2-english \\
-        model.safetensors vocab.txt config.json tokenizer_config.json)"
-    jaxship export examples/sentiment.py:classify -o models/sentiment --params "$folder/model.safetensors" \\
-        --input 'ids=i32[b,s]' --input 'mask=i32[b,s]' --constraint 's <= 512' \\
-        --tokenizer "$folder" --labels "label=$folder/config.json" --verify
+Its recipe is in pyproject.toml. From the repository's root:
+
+    hf download distilbert/distilbert-base-uncased-finetuned-sst-2-english \\
+        model.safetensors vocab.txt config.json tokenizer_config.json --local-dir weights/sentiment
+    jaxship export sentiment
+    jaxship run sentiment --input 'text=["A fine film."]'
 """
 
 from collections.abc import Mapping

@@ -1,6 +1,8 @@
 """A two-layer network with made-up weights.
 
-jaxship export examples/tiny.py:model -o models/tiny --verify
+Its recipe is in pyproject.toml:
+
+    jaxship export tiny
 """
 
 from typing import Any

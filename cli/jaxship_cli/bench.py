@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from jaxship_cli import options, output
+from jaxship_cli import options, output, recipes
 from jaxship_versions import values
 from jaxship_versions.errors import UsageError
 
@@ -13,7 +13,7 @@ _SECONDS_UNDER_LOAD = 10
 
 
 @click.command("bench", short_help="Time a model's load, compilation and requests.")
-@click.argument("path", type=options.PATH)
+@click.argument("path", type=recipes.BASE)
 @options.pairs(
     "--size",
     "sizes",

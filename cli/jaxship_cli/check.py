@@ -5,17 +5,21 @@ from collections.abc import Sequence
 import click
 
 import jaxship
-from jaxship_cli import options, output
+from jaxship_cli import options, output, recipes
+from jaxship_versions import settings
 
 
 @click.command("check", short_help="Say whether a target can run a model as it stands.")
-@click.argument("path", type=options.PATH)
+@click.argument("path", type=recipes.SOURCE)
 @options.target("The release that will run the model.  [default: the target setting]")
 @options.shared("platforms", help="A platform that you will serve on.", default_text="all of the model's")
 @options.json_flag
 def command(path: str, target: str | None, platforms: Sequence[str] | None, as_json: bool) -> None:
     """Judge the SavedModel or jax.export file at PATH, from any exporter, without TensorFlow. Exits 0 or 1."""
-    verdict = jaxship.check(path, target=target, platforms=platforms or ())
+    recipe = recipes.named_by(path)
+    if recipe is not None:
+        target = settings.resolve(target=target, recipe=recipe).target.name
+    verdict = jaxship.check(recipes.base_of(path), target=target, platforms=platforms or ())
     if as_json:
         report = verdict.to_json()
         if verdict.problems:

@@ -5,12 +5,12 @@ from typing import Any
 import click
 
 import jaxship
-from jaxship_cli import options, output
+from jaxship_cli import options, output, recipes
 
 
 @click.command("diff", short_help="Compare two versions; exit 1 if clients would break.")
-@click.argument("old", type=options.PATH)
-@click.argument("new", type=options.PATH)
+@click.argument("old", type=recipes.BASE)
+@click.argument("new", type=recipes.BASE)
 @click.option(
     "--run/--no-run", default=True, help="Measure how far the outputs drift, in real TensorFlow.  [default: run]"
 )

@@ -5,14 +5,14 @@ from typing import Any
 import click
 
 import jaxship
-from jaxship_cli import options, output
+from jaxship_cli import options, output, recipes
 
 _WEIGHTS_SHOWN = 10
 _OPS_SHOWN = 12
 
 
 @click.command("inspect", short_help="Show what a model holds, and which targets can run it.")
-@click.argument("path", type=options.PATH)
+@click.argument("path", type=recipes.BASE)
 @options.pairs("--size", "sizes", "DIM=N", int, "Estimate a request's cost with this dimension's size; repeatable.")
 @click.option("--cost", is_flag=True, help="Estimate the cost of a model that has no symbolic dimension.")
 @click.option("--stablehlo", is_flag=True, help="Print each module's StableHLO text.")

@@ -123,5 +123,7 @@ class _Commands(click.Group):
 def main() -> None:
     """Export JAX functions as SavedModels that run on the TensorFlow you have deployed.
 
+    A command that takes a model's path or a base folder also takes the name of a recipe in pyproject.toml.
+
     Exit status: 0 done, 1 the model or the check failed, 2 wrong usage.
     """

@@ -19,13 +19,18 @@ PATH = click.Path(readable=False)  # The library words what is missing; this giv
 _QUOTED_LENGTH = 80  # Of a value that an error repeats.
 
 
-def flags_of(record: type[Options]) -> Callable[[F], F]:
-    """A decorator that gives a command one flag for each option of `record`."""
+def flags_of(record: type[Options], *, deniable: bool = False, listed: type[Options] | None = None) -> Callable[[F], F]:
+    """A decorator that gives a command one flag for each option of `record`.
+
+    With `deniable`, every switch also has `--no-NAME`, to overrule a recipe. If there is a `listed` record, the help
+    shows its options alone.
+    """
 
     def decorate(command: F) -> F:
         # Click lists the flag that was added last at the top.
         for option in reversed(list(options_of(record).values())):
-            command = _flag(option)(command)
+            hidden = listed is not None and option.name not in options_of(listed)
+            command = _flag(option, deniable=deniable, hidden=hidden)(command)
         return command
 
     return decorate
@@ -38,21 +43,21 @@ def shared(name: str, **changes: Any) -> Callable[[F], F]:
     return _flag(dataclasses.replace(option, about=about))
 
 
-def _flag(option: Option) -> Callable[[F], F]:
+def _flag(option: Option, *, deniable: bool = False, hidden: bool = False) -> Callable[[F], F]:
     about = option.about
     help = _help(option)
     if option.type is bool:
         spelling = option.flag
-        if option.default:
+        if option.can_be_denied and (deniable or option.default):
             spelling += "/--no-" + option.flag.removeprefix("--")
-        return click.option(spelling, option.name, is_flag=True, default=option.default, help=help)
+        return click.option(spelling, option.name, is_flag=True, default=option.default, help=help, hidden=hidden)
     if about.pair_value is not None:
         read_value = about.pair_value
 
         def to_dict(_context: click.Context, _parameter: click.Parameter, items: Sequence[str]) -> object:
             return assignments(option.flag, about.metavar, items, read_value) or option.default
 
-        return repeated(option.flag, option.name, about.metavar, help, callback=to_dict)
+        return repeated(option.flag, option.name, about.metavar, help, callback=to_dict, hidden=hidden)
 
     details: dict[str, Any] = {"type": _click_type(option), "metavar": about.metavar or None, "help": help}
     if option.choices:
@@ -65,7 +70,7 @@ def _flag(option: Option) -> Callable[[F], F]:
         details["callback"] = lambda _context, _parameter, items: items or option.default
     else:
         details["default"] = option.default
-    return click.option(option.flag, option.name, **details)
+    return click.option(option.flag, option.name, hidden=hidden, **details)
 
 
 def _click_type(option: Option) -> Any:

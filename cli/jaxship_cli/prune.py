@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from jaxship_cli import options, output
+from jaxship_cli import options, output, recipes
 
 
 @click.command("prune", short_help="Remove old versions.")
-@click.argument("base", type=options.PATH)
+@click.argument("base", type=recipes.BASE)
 @click.option("--keep", default=3, metavar="N", show_default=True, help="Keep this many of the newest good versions.")
 @click.option(
     "--spare", multiple=True, type=int, metavar="VERSION", help="Keep this one too, such as a labelled one; repeatable."

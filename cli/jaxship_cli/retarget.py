@@ -5,12 +5,12 @@ from typing import Any
 import click
 
 import jaxship
-from jaxship_cli import options, output
+from jaxship_cli import options, output, recipes
 from jaxship_versions.options import RetargetOptions
 
 
 @click.command("retarget", short_help="Rewrite an existing model for another target.")
-@click.argument("path", type=options.PATH)
+@click.argument("path", type=recipes.BASE)
 @options.base
 @options.flags_of(RetargetOptions)
 @options.json_flag

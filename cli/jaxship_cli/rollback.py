@@ -2,11 +2,11 @@
 
 import click
 
-from jaxship_cli import options, output
+from jaxship_cli import options, output, recipes
 
 
 @click.command("rollback", short_help="Serve an earlier version again.")
-@click.argument("base", type=options.PATH)
+@click.argument("base", type=recipes.BASE)
 @click.option(
     "--to",
     type=int,

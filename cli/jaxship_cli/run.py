@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 import jaxship
-from jaxship_cli import options, output
+from jaxship_cli import options, output, recipes
 from jaxship_versions.errors import UsageError
 from jaxship_versions.values import json_value
 
 
 @click.command("run", short_help="Call a model in real TensorFlow.")
-@click.argument("path", type=options.PATH)
+@click.argument("path", type=recipes.BASE)
 @click.argument("files", nargs=-1, type=options.PATH, metavar="[FILE]")
 @options.repeated(
     "--input",

@@ -5,11 +5,11 @@ from typing import Any
 import click
 
 import jaxship
-from jaxship_cli import options, output
+from jaxship_cli import options, output, recipes
 
 
 @click.command("verify", short_help="Replay a model's probes in real TensorFlow.")
-@click.argument("path", type=options.PATH)
+@click.argument("path", type=recipes.BASE)
 @options.target("A release to run in, or all; repeatable.  [default: the model's own]", "targets", multiple=True)
 @options.tensorflow
 @click.option(

@@ -4,11 +4,11 @@ import shlex
 
 import click
 
-from jaxship_cli import options, output
+from jaxship_cli import options, output, recipes
 
 
 @click.command("versions", short_help="List the versions in a base folder.")
-@click.argument("base", type=options.PATH)
+@click.argument("base", type=recipes.BASE)
 @options.hashes
 @options.json_flag
 def command(base: str, hashes: bool, as_json: bool) -> None:

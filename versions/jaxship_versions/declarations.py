@@ -10,6 +10,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from jaxship_versions.errors import UsageError, suggest
 
+DENIAL_PREFIX = "no_"
+"""How the name of an option begins that turns another off, as `no_buckets` does `buckets`."""
+
 
 @dataclass(frozen=True)
 class About:
@@ -60,6 +63,11 @@ class Option:
         if typing.get_origin(self.type) is Literal:
             return typing.get_args(self.type)
         return ()
+
+    @property
+    def can_be_denied(self) -> bool:
+        """Whether `--no-` may go before its flag."""
+        return self.type is bool and not self.name.startswith(DENIAL_PREFIX)
 
     def parse(self, value: object) -> object:
         """Return `value` as the record keeps it, or raise `UsageError`."""

@@ -1,15 +1,13 @@
-"""Settings: the one place that reads flags, the environment and `[tool.jaxship]`. The first source wins."""
+"""Settings: from flags, the environment, a recipe's table and `[tool.jaxship]`. The first source wins."""
 
 import os
-import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, TypeAlias, TypeVar
 
-from jaxship_versions import serialization
+from jaxship_versions import project, serialization
 from jaxship_versions.declarations import options_of
-from jaxship_versions.errors import UsageError, suggest
+from jaxship_versions.errors import UsageError
 from jaxship_versions.options import SettingOptions
 from jaxship_versions.stamp import Stamp, parse_checks, parse_platforms
 from jaxship_versions.targets import DEFAULT_TARGET, Target, all_targets, find_target, oldest_target
@@ -44,10 +42,11 @@ class Settings:
 class _Sources:
     """Everywhere that a setting can come from. It notes where it finds each one."""
 
-    def __init__(self, flags: SettingOptions, jax_flags: Mapping[str, int]) -> None:
+    def __init__(self, flags: SettingOptions, jax_flags: Mapping[str, int], recipe: str | None) -> None:
         self._flags = flags
         self._jax_flags = jax_flags
-        self._project_file, self._project = _read_project(Path.cwd())
+        found = project.find()
+        self._tables = found.tables(recipe) if found else []
         self.origins = dict.fromkeys(_VARIABLES, "default")
         self.given: set[str] = set()
 
@@ -61,7 +60,9 @@ class _Sources:
             try:
                 return parse(value)
             except UsageError as error:
-                raise UsageError(f"{origin}: {error}") from None
+                is_a_table = any(origin == table.origin for table in self._tables)
+                where = f"{name} of {origin}" if is_a_table else origin
+                raise UsageError(f"{where}: {error}") from None
         return None
 
     def _candidates(self, name: str) -> Iterator[tuple[str, object]]:
@@ -71,7 +72,8 @@ class _Sources:
             jax_flag = variable.lower()
             yield f"--{jax_flag}", self._jax_flags.get(jax_flag)
             yield variable, _variable(variable)
-        yield f"[tool.jaxship] in {self._project_file}", self._project.get(name)
+        for table in self._tables:
+            yield table.origin, table.values.get(option.name)
 
 
 def resolve(
@@ -81,12 +83,16 @@ def resolve(
     platforms: str | Sequence[str] | None = None,
     disabled_checks: str | Sequence[str] | None = None,
     jax_flags: Mapping[str, int] | None = None,
+    recipe: str | None = None,
 ) -> Settings:
-    """Resolve every setting. `jax_flags` holds JAX's version flags that a program has set, by their names."""
+    """Resolve every setting, for the `recipe` of that name if one is given.
+
+    `jax_flags` holds JAX's version flags that a program has set, by their names.
+    """
     flags = SettingOptions(
         target=target, serialization_version=serialization_version, platforms=platforms, disabled_checks=disabled_checks
     )
-    sources = _Sources(flags, jax_flags or {})
+    sources = _Sources(flags, jax_flags or {}, recipe)
     chosen_target, version = _target_and_version(sources)
     chosen_platforms = sources.read("platforms", lambda value: parse_platforms(_strings(value)))
     chosen_checks = sources.read("disabled-checks", lambda value: parse_checks(_strings(value)))
@@ -163,35 +169,3 @@ def _strings(value: object) -> list[str]:
     if not isinstance(value, list | tuple | set | frozenset) or not all(isinstance(item, str) for item in value):
         raise UsageError(f"expected a list of names, got {value!r}")
     return list(value)
-
-
-def _read_project(start: Path) -> tuple[Path | None, dict[str, object]]:
-    """The nearest pyproject.toml that has a `[tool.jaxship]` table, and that table."""
-    for folder in (start, *start.parents):
-        path = folder / "pyproject.toml"
-        if not path.is_file():
-            continue
-        try:
-            # Floats stay text, so that `target = 2.20` does not become 2.2.
-            document = tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=str)
-        except (OSError, ValueError, RecursionError) as error:
-            raise UsageError(f"cannot read {path}: {error}") from None
-        tools = document.get("tool")
-        if isinstance(tools, dict) and "jaxship" in tools:
-            return path, _project_settings(tools["jaxship"], path)
-    return None, {}
-
-
-def _project_settings(table: object, path: Path) -> dict[str, object]:
-    """The table's values under the settings' own names, however its keys are spelt."""
-    if not isinstance(table, dict):
-        raise UsageError(f"tool.jaxship in {path} must be a table")
-    values: dict[str, object] = {}
-    for key, value in table.items():
-        name = key.lower().replace("_", "-")
-        if name not in _VARIABLES:
-            raise UsageError(f"[tool.jaxship] in {path} has an unknown key {key!r}{suggest(name, _VARIABLES)}")
-        if name in values:
-            raise UsageError(f"[tool.jaxship] in {path} sets {name} twice")
-        values[name] = value
-    return values
