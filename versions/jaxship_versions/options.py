@@ -36,9 +36,12 @@ class PassOptions(Options):
         About("The precision of float32 products and convolutions. highest turns a GPU's TF32 off."),
     ] = "default"
     attention: Annotated[
-        Literal["portable", "fused"],
-        About("What cuDNN attention becomes: plain operations, or the kernel on the CUDA branch."),
-    ] = "portable"
+        Literal["auto", "portable", "fused"],
+        About(
+            "Whether 16-bit attention becomes cuDNN's kernel on the CUDA branch: where the target's official image can "
+            "run it, never, or wherever the release has it."
+        ),
+    ] = "auto"
     fresh_key: Annotated[
         str | None,
         About(
