@@ -145,7 +145,7 @@ class ArtifactOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class TextOptions(Options):
-    """What the default signature does with strings."""
+    """What the signatures do with strings."""
 
     tokenizer: Annotated[
         PathLike | None,
@@ -157,6 +157,16 @@ class TextOptions(Options):
         ),
     ] = None
     pairs: Annotated[bool, About("Take text_pair too, as a reranker does.")] = False
+    prefix: Annotated[
+        str | Mapping[str, str] | Sequence[str] | None,
+        About(
+            "Put this before each text, as E5 expects 'query: '.",
+            python_help="Give one text, or one for each signature.",
+            metavar="[SIGNATURE=]TEXT",
+            repeatable=True,
+            savedmodel_only=True,
+        ),
+    ] = None
     decode: Annotated[
         str | Sequence[str],
         About("Return this output of ids as text.", metavar="OUTPUT", repeatable=True, parse=values.names),
