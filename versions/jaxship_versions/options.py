@@ -118,19 +118,22 @@ class ArtifactOptions(Options):
         About("Store floating weights as bfloat16, float16 or int8.", metavar="DTYPE", savedmodel_only=True),
     ] = None
     buckets: Annotated[
-        Mapping[str, Iterable[int]] | None,
+        Mapping[str, Iterable[int]] | bool | None,
         About(
             "Pad a symbolic dimension up to one of these sizes, each compiled at load.",
+            python_help="False means the same as `no_buckets`.",
+            default_text="chosen from its bounds and the examples",
             flag="--bucket",
             metavar="DIM=N,N,...",
             pair_value=values.whole_numbers,
             savedmodel_only=True,
         ),
     ] = None
+    no_buckets: Annotated[bool, About("Pad nothing, so that each new shape compiles when it first arrives.")] = False
     pad_values: Annotated[
         Mapping[str, Any] | None,
         About(
-            "Pad an input with this instead of zero.",
+            "Pad an input with this instead of zero. It changes no answer.",
             flag="--pad-value",
             metavar="NAME=VALUE",
             pair_value=values.json_value,

@@ -39,7 +39,7 @@ class CompileOptions(PassOptions):
         return cls(
             settings,
             weights_dtype=_parse_weights_dtype(options.weights_dtype),
-            buckets=parse_buckets(options.buckets, options.pad_values),
+            buckets=parse_buckets(None if isinstance(options.buckets, bool) else options.buckets, options.pad_values),
             self_contained=options.format != "savedmodel",
             **options.keywords(PassOptions),
         )

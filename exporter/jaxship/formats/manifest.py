@@ -32,6 +32,10 @@ class SignatureInfo(Struct, frozen=True, dict=True, kw_only=True):
     tolerances: dict[str, Tolerance] = {}
     padding: dict[str, str] = {}
     """For each dimension with buckets, "proved" if the program only maps over it, or else "masked"."""
+    overflow: dict[str, list[int]] = {}
+    """The sizes that a dimension is padded up to past its last bucket. They compile when they are first needed."""
+    largest_bytes: int | None = None
+    """The size of the largest array that a request of a warm shape computes. None if that was not recorded."""
     unpadded: dict[str, str] = {}
     """For each dimension that cannot be padded, why not."""
     gpu_tolerances: dict[str, Tolerance] | None = None
