@@ -39,6 +39,7 @@ class Model:
             Linen, Equinox, Haiku or Keras model, or a method of one. It becomes the signature `serving_default`.
         params: Any nest of arrays. Arrays become variables; other leaves are passed to `fn` as they are.
         inputs: One spec per argument, in order: `"f32[b,128]"`, a `jax.ShapeDtypeStruct`, or a nest of those.
+            A built Keras model needs none.
         constraints: Facts about symbolic dimensions, checked on each request.
         defaults: Values for inputs that a request may leave out.
         signatures: More entry points, by name.

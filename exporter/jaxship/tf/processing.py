@@ -10,16 +10,15 @@ import numpy as np
 import tensorflow as tf
 
 from jaxship.capture import boundary, trees
-from jaxship.core import Array, JaxshipError, UsageError, dims, dtypes, user_code
+from jaxship.core import Array, JaxshipError, UsageError, dims, dtypes
 from jaxship.core.problems import Problem
 from jaxship.core.specs import RequestSpec, TensorSpec, parse_spec
 from jaxship.formats import SavedModel
 from jaxship.formats.meta_graph import MetaGraph
 from jaxship.hlo.gate import tensorflow_ops
+from jaxship.tf import failures
 from jaxship.tf.fragment import Fragment
 from jaxship_versions import Target
-
-_REASON_LENGTH = 300
 
 
 class Processor:
@@ -53,7 +52,7 @@ class Processor:
 
         def function(tensors: Mapping[str, Any]) -> dict[str, Any]:
             result = self._fn(*(tensors[name] for name in own.inputs))
-            return _as_inputs(result, list(core.inputs))
+            return _as_inputs(result, list(core.inputs), failures.definition_of(self._fn))
 
         # The function's constraints hold for the request too, where it has the same dimensions.
         constraints = list(own.constraints)
@@ -64,7 +63,11 @@ class Processor:
         for name, wanted in core.inputs.items():
             given = stage.outputs[name]
             if not _may_fit(given, wanted):
-                raise JaxshipError(f"the preprocessor returns {given} for {name!r}, but the function takes {wanted}")
+                raise JaxshipError(
+                    f"the preprocessor returns {given} for {name!r}, but the function takes {wanted}",
+                    location=failures.definition_of(self._fn),
+                    fix="cast or reshape it in the preprocessor, or change the input's spec",
+                )
         return stage
 
     def _after(self, outputs: Mapping[str, TensorSpec]) -> "_Stage":
@@ -74,14 +77,20 @@ class Processor:
         return _Stage(lambda tensors: boundary.name_outputs(self._fn(dict(tensors))), RequestSpec(outputs))
 
 
-def _as_inputs(result: Any, names: list[str]) -> dict[str, Any]:
+def _as_inputs(result: Any, names: list[str], location: str | None) -> dict[str, Any]:
     """A preprocessor's result under the function's input names: by key if it is a dict, and otherwise in order."""
     leaves = trees.flatten(result)[0]
     keys = names
     if isinstance(result, Mapping):
         keys = [trees.join(path, ".") for path, _ in leaves]
     if len(leaves) != len(names) or set(keys) != set(names):
-        raise JaxshipError(f"the preprocessor must return the function's inputs, {names}")
+        returned = str(keys) if isinstance(result, Mapping) else f"{len(leaves)} tensors"
+        raise JaxshipError(
+            f"the preprocessor must return the function's inputs, {names}",
+            detail=f"it returns {returned}",
+            location=location,
+            fix="return a dict with those keys, or one tensor for each in that order",
+        )
     return {key: leaf for key, (_, leaf) in zip(keys, leaves)}
 
 
@@ -111,10 +120,8 @@ class _Stage:
         try:
             self._function = self._trace(function)
             self._fragment = _saved_fragment(self._function)
-        except JaxshipError:
-            raise
         except Exception as error:
-            raise user_code.failure("cannot trace the processor", error) from error
+            raise failures.in_tracing(error) from error
         self.assets = self._fragment.assets
         self.passed: list[str] = []
         self.outputs = self._infer_outputs()
@@ -182,14 +189,8 @@ class _Stage:
                 tensors.append(tf.constant(np.array(arrays[name]), tf.as_dtype(spec.dtype)))
             results = self._by_name(self._function(*tensors))
         except tf.errors.OpError as error:
-            raise JaxshipError(f"the processor fails: {_reason(error.message)}") from None
+            raise failures.in_running(error) from None
         return {name: np.asarray(tensor.numpy(), self.outputs[name].dtype) for name, tensor in results.items()}
-
-
-def _reason(message: str) -> str:
-    """The part of TensorFlow's message to show: its last line, apart from those that name a node in `[[...]]`."""
-    lines = [line.strip() for line in message.splitlines() if line.strip() and "[[" not in line]
-    return lines[-1][:_REASON_LENGTH]
 
 
 def _saved_fragment(function: Any) -> Fragment:

@@ -60,6 +60,19 @@ def _bind(fn: Any, params: Any, notify: Notify, native: bool) -> Bound:
     return Bound(adapted.weights, call)
 
 
+def own_inputs(fn: Any, params: Any, notify: Notify) -> Mapping[str, Any]:
+    """The inputs of a signature that declares none: those that a Keras model records, and otherwise none."""
+    function = fn.__wrapped__ if inference.is_jitted(fn) else fn
+    model = function
+    if inspect.ismethod(function) and function.__name__ in ("__call__", "call"):
+        model = function.__self__
+    if not _is_instance(model, "keras", "Layer"):
+        return {}
+    callee = bind(fn, params, lambda _: None)
+    call = functools.partial(callee.call, callee.weights)
+    return _load("keras_signature").inputs_of(model, call, notify)  # type: ignore[no-any-return]
+
+
 def is_held_by_a_model(fn: Any, path: trees.Path) -> bool:
     """Whether the weight at this path of `bind`'s weights belongs to a model object, and not to a plain nest."""
     function = fn.__wrapped__ if inference.is_jitted(fn) else fn

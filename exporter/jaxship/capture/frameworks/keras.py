@@ -8,7 +8,7 @@ import jax
 import keras
 
 from jaxship.capture import arguments, inference, trees
-from jaxship.capture.frameworks import adapted, keras_inputs
+from jaxship.capture.frameworks import adapted, keras_inputs, keras_signature
 from jaxship.capture.frameworks.adapted import Adapted, Bound
 from jaxship.capture.state import Watch, Write
 from jaxship.capture.weights.registry import is_key
@@ -85,7 +85,8 @@ def bind(model: Any, method: str, params: Any, notify: Notify, _native: bool) ->
         if method == "__call__" and not has_training:
             flags["training"] = False  # Keras hands it down to the layers, even if `call` does not take it.
         inference.announce({name: value for name, value in flags.items() if name != "training"}, notify)
-        return getattr(model, method)(*given.positional, **given.keywords, **flags)
+        result = getattr(model, method)(*given.positional, **given.keywords, **flags)
+        return keras_signature.with_output_names(model, result)
 
     def call(weights: Any, inputs: Mapping[str, Any], watch: Watch) -> Any:
         # Keras takes no typed PRNG key. Its seeds are the data of one.

@@ -25,6 +25,8 @@ def place(model: Any, inputs: Mapping[str, Any], notify: Notify) -> Arguments:
         values[name] = value
         spellings[name] = _spellings(path, is_one_nest=is_one_nest)
     claims = _claims(spellings, tables)
+    if not claims and len(inputs) == len(values) == len(tensors) > 1:
+        return Arguments([rebuild(list(values.values()))], keywords)
     if not claims:
         return Arguments([_in_order(model, list(inputs.values()))], keywords)
 
