@@ -495,12 +495,22 @@ class PredictResponse(_message.Message):
     def __init__(self, outputs: _Optional[_Mapping[str, TensorProto]] = ...) -> None: ...
 
 class ModelSpec(_message.Message):
-    __slots__ = ("name", "signature_name")
+    __slots__ = ("name", "signature_name", "version", "version_label")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    VERSION_LABEL_FIELD_NUMBER: _ClassVar[int]
     name: str
     signature_name: str
-    def __init__(self, name: _Optional[str] = ..., signature_name: _Optional[str] = ...) -> None: ...
+    version: Int64Value
+    version_label: str
+    def __init__(self, name: _Optional[str] = ..., signature_name: _Optional[str] = ..., version: _Optional[_Union[Int64Value, _Mapping]] = ..., version_label: _Optional[str] = ...) -> None: ...
+
+class Int64Value(_message.Message):
+    __slots__ = ("value",)
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    value: int
+    def __init__(self, value: _Optional[int] = ...) -> None: ...
 
 class ModelServerConfig(_message.Message):
     __slots__ = ("model_config_list",)
