@@ -1,5 +1,6 @@
 """jaxship inspect"""
 
+import json
 from typing import Any
 
 import click
@@ -18,15 +19,22 @@ _OPS_SHOWN = 12
 @click.option("--stablehlo", is_flag=True, help="Print each module's StableHLO text.")
 @options.hashes
 @click.option("--all", "everything", is_flag=True, help="List every weight and op, not only the largest.")
+@click.option("--openapi", is_flag=True, help="Print the REST contract instead, as OpenAPI JSON.")
+@click.option("--request", is_flag=True, help="Print the body of one valid REST request instead.")
+@click.option("--signature", metavar="NAME", help="The signature that --request calls.  [default: serving_default]")
 @options.json_flag
-def command(
-    path: str, sizes: dict[str, int], cost: bool, stablehlo: bool, hashes: bool, everything: bool, as_json: bool
-) -> None:
+def command(path: str, sizes: dict[str, int], cost: bool, everything: bool, as_json: bool, **keywords: Any) -> None:
     """Describe the SavedModel or jax.export file at PATH, from any exporter. Nothing in it is run.
 
     Exits 1 if the files do not match the model's manifest.
     """
-    model = jaxship.inspect(path, sizes=sizes if sizes or cost else None, stablehlo=stablehlo, hashes=hashes)
+    model = jaxship.inspect(path, sizes=sizes if sizes or cost else None, **keywords)
+    if keywords["openapi"]:
+        output.print_json(model)
+        return
+    if keywords["request"]:
+        click.echo(json.dumps(model))  # Indented, it would have a line for each number.
+        return
     error = None
     if model["manifest"] and model["manifest"]["damaged_files"]:
         damaged = ", ".join(model["manifest"]["damaged_files"])
@@ -98,7 +106,7 @@ def _padding_rows(signature: dict[str, Any]) -> list[list[str]]:
     rows = []
     for dimension, sizes in signature["buckets"].items():
         text = ", ".join(map(str, sizes))
-        further = signature.get("overflow", {}).get(dimension)
+        further = signature["overflow"].get(dimension)
         if further:
             text += f"; then {len(further)} more up to {further[-1]}, each compiled on first use"
         rows.append(["buckets", dimension, text])

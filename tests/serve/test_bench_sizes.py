@@ -83,6 +83,14 @@ def test_the_worst_waste(inputs, constraints, buckets, dimensions, total):
 
 
 @quick
+def test_sizes_past_the_last_bucket_are_rounded_up_too():
+    more = {"buckets": {"s": [8, 16]}, "overflow": {"s": [64, 128]}}
+    info = SignatureInfo(inputs={"x": "f32[s]"}, constraints=[], optional=[], output_types={}, **more)
+    assert [stored_buckets.padded(info, {"s": size})["s"] for size in (9, 17, 65, 129)] == [16, 64, 128, 129]
+    assert stored_buckets.worst_waste(info, info.request).total == pytest.approx(64 / 17)
+
+
+@quick
 def test_inspect_shows_the_buckets_and_the_worst_waste():
     export(jnp.negative, {"x": "f32[b]"}, None, ["b <= 8"], buckets={"b": [1, 8]})
     lines = [" ".join(line.split()) for line in cli("inspect", "m").stdout.splitlines()]

@@ -9,7 +9,7 @@ from typing import Annotated
 import numpy as np
 import pytest
 
-from helpers import cli, cli_json, quick, write
+from helpers import ROOT, cli, cli_json, quick, write
 from jaxship.formats import SavedModel
 from jaxship_versions import project, recipes
 from jaxship_versions.declarations import About, Options
@@ -182,3 +182,12 @@ def test_a_name_that_is_wrong_or_in_doubt_is_refused():
     assert "an output of its own" in cli("export", "a", status=2).stderr
     write("pyproject.toml", "[tool.jaxship]\nverify = ")
     assert "broken" in cli("versions", "scorer", status=1).stdout
+
+
+@quick
+def test_the_examples_have_recipes(monkeypatch, tmp_path):
+    monkeypatch.chdir(ROOT / "examples")
+    sources = {recipe.values["source"].partition(":")[0] for recipe in project.find().recipes.values()}
+    assert all((ROOT / source).is_file() for source in sources) and len(sources) >= 5
+    cli("export", "tiny", "-o", tmp_path / "m", "--no-verify", "--no-buckets")
+    assert list(SavedModel(tmp_path / "m").signatures["serving_default"].inputs) == ["x"]

@@ -12,12 +12,21 @@ from jaxship_versions.declarations import parse_number
 from jaxship_versions.errors import UsageError
 
 _PYTHON_WORDS = {"true": True, "false": False, "inf": math.inf, "-inf": -math.inf, "nan": math.nan}
+_SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6}
 
 
 def whole_numbers(text: str) -> list[int]:
     """Read a list such as `1,8,32` or `[1, 8, 32]`."""
     parts = re.split(r"[,;\s]+", text.strip("[]() "))
     return [int(part) for part in parts if part]
+
+
+def duration(text: str) -> float:
+    """Read a time with its unit, such as `20ms` or `1.5 s`, as seconds."""
+    match = re.fullmatch(r"(\d{1,9}\.?\d*|\.\d+)\s*(\D+)", text.strip().lower())
+    if not match or match[2] not in _SECONDS_IN or float(match[1]) == 0:
+        raise UsageError(f"{text[:80]!r} is not a time above zero with its unit, such as 20ms or 1.5s")
+    return float(match[1]) * _SECONDS_IN[match[2]]
 
 
 def json_value(text: str) -> Any:

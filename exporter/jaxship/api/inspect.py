@@ -14,13 +14,22 @@ from jaxship.formats.inspection import InspectedSignature, Inspection, ManifestI
 from jaxship.hlo.gate import graph
 from jaxship.pipeline import isolation
 from jaxship.pipeline.replies import Described
+from jaxship.serve import openapi as contracts
+from jaxship.serve import sample_request
 from jaxship_versions import all_targets
 
 _MAX_SIZE = 2**31 - 1  # A module takes its dimensions as 32-bit integers.
 
 
 def inspect(
-    path: PathLike, *, sizes: Mapping[str, int] | None = None, stablehlo: bool = False, hashes: bool = True
+    path: PathLike,
+    *,
+    sizes: Mapping[str, int] | None = None,
+    stablehlo: bool = False,
+    hashes: bool = True,
+    openapi: bool = False,
+    request: bool = False,
+    signature: str | None = None,
 ) -> dict[str, Any]:
     """Describe a SavedModel or a jax.export file, as `jaxship inspect --json` does. Nothing in it is run.
 
@@ -29,7 +38,19 @@ def inspect(
         sizes: The symbolic dimensions' sizes, to estimate a request's cost at. Pass {} for a static model.
         stablehlo: Include each module's text.
         hashes: Check the files against our manifest's hashes, and not only its sizes.
+        openapi: Return the model's REST contract instead, as an OpenAPI document.
+        request: Return the body of one valid predict request instead.
+        signature: The signature that the request calls. By default, `serving_default`.
     """
+    if signature is not None and not request:
+        raise UsageError("--signature chooses the signature for --request")
+    if openapi + request + (sizes is not None or stablehlo) > 1:
+        raise UsageError("--openapi and --request each print one document, and nothing beside it")
+    if openapi:
+        return contracts.document(_served_model(path))
+    if request:
+        return sample_request.body(_served_model(path), signature)
+
     if sizes is not None:
         if not all(isinstance(size, int) and 0 < size <= _MAX_SIZE for size in sizes.values()):
             raise UsageError(f"sizes must be positive whole numbers, not {sizes}")
@@ -41,6 +62,12 @@ def inspect(
     else:
         inspection = _inspect_saved_model(SavedModel(path), describe_modules, hashes)
     return dict(msgspec.to_builtins(inspection))
+
+
+def _served_model(path: PathLike) -> SavedModel:
+    if stored.export_file(path):
+        raise UsageError(f"{path} is a jax.export file, which has no REST API", fix="export it as a SavedModel first")
+    return SavedModel(path)
 
 
 def _inspect_file(file: Path, described: Described) -> Inspection:

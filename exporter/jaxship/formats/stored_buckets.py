@@ -29,10 +29,9 @@ def inner_signature(model: SavedModel, signature: str) -> str:
 
 def edges(info: SignatureInfo) -> dict[str, tuple[int, ...]]:
     """Every size that each dimension is rounded up to, in ascending order: its buckets, and the sizes past them."""
-    overflow = getattr(info, "overflow", {})
     found = {}
     for name, buckets in info.buckets.items():
-        sizes = {size for size in [*buckets, *overflow.get(name, ())] if size > 0}
+        sizes = {size for size in [*buckets, *info.overflow.get(name, ())] if size > 0}
         if sizes:
             found[name] = tuple(sorted(sizes))
     return found

@@ -8,6 +8,7 @@ import urllib.error
 import urllib.parse
 import urllib.request
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from jaxship.core import Array, JaxshipError, PathLike, TensorSpec, UsageError, dtypes
@@ -22,6 +23,29 @@ _VERSIONED_ROUTE = re.compile(r"/v1/models/.+/(versions|labels)/[^/]+$")
 _SHOWN_ERROR_BYTES = 2000
 
 
+@dataclass(frozen=True)
+class Predictor:
+    """A model's predict route."""
+
+    url: str
+
+    def encode(self, probe: Probe) -> bytes:
+        return request_body(probe)
+
+    def send(self, request: bytes) -> bytes:
+        return post(self.url, request)
+
+
+def served_as(model: SavedModel) -> tuple[str, int | None]:
+    """The name of a model's base folder, under which it is served, and its version if its own folder is numbered."""
+    folder = Path(os.path.abspath(model.folder))
+    if layout.version_number(folder.name) is None:
+        folder = folder.resolve()  # It may be a link to a numbered version.
+    number = layout.version_number(folder.name)
+    base = folder if number is None else folder.parent
+    return base.name, number
+
+
 def predict_url(url: str, model: SavedModel, path: PathLike) -> str:
     """Complete the address that the user gave into the model's predict route.
 
@@ -34,16 +58,11 @@ def predict_url(url: str, model: SavedModel, path: PathLike) -> str:
     if not url.lower().startswith(("http://", "https://")):
         raise UsageError(f"{url!r} is not an http or https address, such as http://localhost:8501")
 
-    folder = Path(os.path.abspath(model.folder))
-    path_is_the_base = str(folder.parent) == os.path.abspath(Path(path).expanduser())
-    if layout.version_number(folder.name) is None:
-        folder = folder.resolve()  # It may be a link to a numbered version.
-    number = layout.version_number(folder.name)
-
+    name, number = served_as(model)
+    path_is_the_base = os.path.dirname(os.path.abspath(model.folder)) == os.path.abspath(Path(path).expanduser())
     if "/v1/models/" not in url:
-        base = folder if number is None else folder.parent
         server = url.removesuffix("/v1/models")
-        url = f"{server}/v1/models/{urllib.parse.quote(base.name, safe='')}"
+        url = f"{server}/v1/models/{urllib.parse.quote(name, safe='')}"
     if number is not None and not path_is_the_base and not _VERSIONED_ROUTE.search(url):
         url = f"{url}/versions/{number}"
     return f"{url}:predict"
