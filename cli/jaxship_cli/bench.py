@@ -127,7 +127,9 @@ def _print_rates(result: dict[str, Any]) -> None:
     rows = []
     for trial in sorted(result["trials"], key=lambda trial: trial["requests_per_second"]):
         times = [_milliseconds(trial["p50_seconds"]), _milliseconds(trial["p99_seconds"])]
-        verdict = "passed" if trial["passed"] else "too high"
+        verdict = "passed" if trial["passed"] else "too slow"
+        if not trial["kept_up"] and not trial["failed"]:
+            verdict = "a queue built up"
         rows.append([f"{trial['requests_per_second']:.1f}", trial["requests"], trial["failed"], *times, verdict])
     output.print_table(["requests/s", "requests", "failed", "p50 ms", "p99 ms", ""], rows)
     output.say(f"{result['compiles']} compiles before the search, counted as {result['compiles_counted_as']}")

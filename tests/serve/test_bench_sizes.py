@@ -39,6 +39,12 @@ def test_rows_vary_when_nothing_else_can():
 
 
 @quick
+def test_loose_bounds_make_no_request_that_memory_cannot_hold():
+    _, probes, _ = mix({"x": "f32[b,h,w,3]"}, ["h <= 100000", "w <= 100000"], buckets=False)
+    assert len(probes) > 8 and max(probe.inputs["x"].nbytes for probe in probes) <= 2**26
+
+
+@quick
 def test_texts_are_of_every_length_that_the_function_takes():
     vocabulary = write("vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\nthe\n")
     counts = []
@@ -57,6 +63,12 @@ def test_a_shape_that_is_warmed_twice_is_timed_once():
     file = model.folder / layout.WARMUP
     file.write_bytes(2 * file.read_bytes())
     assert [len(probe.inputs["x"]) for probe in bench_requests.by_shape(model, ["serving_default"], {})] == [1, 4]
+
+
+@pytest.mark.long
+def test_a_long_warmup_shows_progress():
+    export(jnp.negative, {"x": "f32[b]"}, None, ["b <= 8"], buckets={"b": range(1, 9)})
+    assert "warming up: 0 of" in cli("bench", "m", "--clients", 1, "--seconds", 0.01).stderr
 
 
 def test_clients_wait_for_compiles_and_the_report_counts_them():

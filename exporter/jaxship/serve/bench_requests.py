@@ -18,6 +18,8 @@ _DRAWS = 256
 """How many requests a mix has. A model without buckets keeps each shape, and some hundreds more can crash a server."""
 _MOST_BYTES = 2**28
 """A mix of large requests has fewer, since all of them are held in memory."""
+_LARGEST_REQUEST_BYTES = 2**26
+"""Bounds that allow a larger request than this were not written for real traffic."""
 _USUAL_LENGTH = 128
 _USUAL_ROWS = 32
 """How far a length, and a number of rows, go where neither a constraint nor a bucket says."""
@@ -82,7 +84,7 @@ def distinct(probes: Iterable[Probe]) -> list[Probe]:
 def _extent(array: Array) -> tuple[int, ...]:
     if array.dtype == dtypes.STRING:
         return (*array.shape, max(map(len, array.flat), default=0))
-    return array.shape
+    return tuple(array.shape)
 
 
 def _at_sizes(model: SavedModel, probes: Sequence[Probe], sizes: Mapping[str, Sequence[int]]) -> list[Probe]:
@@ -118,14 +120,15 @@ def _of_mixed_sizes(model: SavedModel, template: Probe, draw: random.Random) -> 
     choices = {}
     for name in info.request.variables:
         choices[name] = _possible_sizes(info, name, _USUAL_ROWS if name in rows else _USUAL_LENGTH)
+        if lengths and name in rows:
+            choices[name] = choices[name][:1]
+    choices = _of_sendable_requests(info, choices)
 
     while True:
         wishes = {}
         for name, sizes in choices.items():
             if name in lengths:
                 wishes[name] = draw.choices(sizes, k=_SECOND_CHOICES)
-            elif lengths:
-                wishes[name] = sizes[:1]
             else:
                 wishes[name] = [_mostly_small(sizes, draw)]
         if model.manifest is None:  # Its graph does not say which dimensions must be equal.
@@ -163,6 +166,18 @@ def _possible_sizes(info: SignatureInfo, name: str, usual: int) -> list[int]:
     stride = max(1, most // _MOST_SIZES)
     allowed = [size for size in range(least, most + 1, stride) if stored_buckets.allows(request, name, size)]
     return allowed or [least]
+
+
+def _of_sendable_requests(info: SignatureInfo, choices: Mapping[str, list[int]]) -> dict[str, list[int]]:
+    """The choices of each dimension, with the widest halved until the largest request is not too large."""
+    kept = dict(choices)
+    while kept:
+        largest = {name: sizes[-1] for name, sizes in kept.items()}
+        widest = max(kept, key=lambda name: len(kept[name]))
+        if info.request.nbytes(largest) <= _LARGEST_REQUEST_BYTES or len(kept[widest]) == 1:
+            break
+        kept[widest] = kept[widest][: len(kept[widest]) // 2]
+    return kept
 
 
 def _mostly_small(sizes: Sequence[int], draw: random.Random) -> int:

@@ -12,6 +12,7 @@ from jaxship.core.names import shown_signature
 from jaxship.formats import Probe, SavedModel
 from jaxship.runtime.process import Runtime, Session
 from jaxship.serve import bench_requests
+from jaxship.serve.counting import counted
 from jaxship.verification import replay
 
 _COLD_RUNS = 3
@@ -35,7 +36,7 @@ def bench(
     probes = bench_requests.by_shape(model, signatures, sizes)
     with replay.start(model, runtime) as process:
         session = process.load(model.folder)
-        shapes = [_time_shape(model, session, probe, seconds) for probe in probes]
+        shapes = [_time_shape(model, session, probe, seconds) for probe in counted("timing", probes)]
         version = process.version
     return {
         "tensorflow": version,

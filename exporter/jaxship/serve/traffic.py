@@ -16,11 +16,11 @@ from jaxship.formats import Probe, SavedModel, layout
 from jaxship.runtime.process import Runtime, RuntimeFailure, Session, TimedAnswer
 from jaxship.serve import bench_requests, grpc_client, rate_search
 from jaxship.serve.compiles import CompileCounter
+from jaxship.serve.counting import counted
 from jaxship.serve.rate_search import Trial
 from jaxship.verification import client, replay
 
 MAX_CLIENTS = 512
-_SHAPES_WORTH_SHOWING = 8
 _LONE_REQUESTS = 16
 """These are sent one at a time before a search, to choose its first rate."""
 _FIRST_LOAD = 0.5
@@ -126,7 +126,11 @@ def highest_rate(
     best = rate_search.best(trials, bound)
     if best is None:
         lowest = trials[-1]
-        outcome = f"{lowest.failed} failed" if lowest.failed else f"it was {_in_ms(lowest.p99_seconds)}"
+        outcome = f"it was {_in_ms(lowest.p99_seconds)}"
+        if lowest.failed:
+            outcome = f"{lowest.failed} of {lowest.requests} requests failed"
+        elif not lowest.keeps_up:
+            outcome = "a queue built up"
         raise _no_rate(bound, f"at {lowest.rate:.2f} requests a second, {outcome}")
     next_above = min((trial for trial in trials if trial.rate > best.rate), key=lambda trial: trial.rate, default=best)
     if next_above.send_delay_seconds > _TELLING_DELAY * bound:
@@ -136,7 +140,7 @@ def highest_rate(
         **load.report(load.probes),
         "bound_seconds": bound,
         **_trial_report(best),
-        "trials": [_trial_report(trial) | {"passed": trial.passes(bound)} for trial in trials],
+        "trials": [_trial_report(trial) | _verdict(trial, bound) for trial in trials],
     }
 
 
@@ -154,8 +158,8 @@ def _prepared(
     if isinstance(where, Runtime):
         with replay.start(model, where) as process:
             session = process.load(model.folder)
-            with _showing_progress("warming up", len(bench_requests.distinct(model.records(layout.WARMUP)))):
-                replay.warm_up(model, session)
+            for probe in counted("warming up", model.records(layout.WARMUP)):
+                session.call(model.meta.signature_def[probe.signature], probe.inputs)
             definition = model.meta.signature_def[probes[0].signature]
             place = {"tensorflow": process.version, "device": where.device, "device_name": where.device_name}
             yield _Load(
@@ -176,12 +180,6 @@ def _server(
     if grpc_client.is_address(url):
         return grpc_client.Predictor(url, model, path)
     return contextlib.nullcontext(client.Predictor(client.predict_url(url, model, path)))
-
-
-def _showing_progress(doing: str, shapes: int) -> contextlib.AbstractContextManager[None]:
-    if shapes < _SHAPES_WORTH_SHOWING:
-        return contextlib.nullcontext()
-    return progress.step(f"{doing} {shapes} shapes")
 
 
 def _run_clients(load: _Load, clients: int, seconds: float) -> tuple[list[TimedAnswer], float]:
@@ -219,9 +217,8 @@ def _compile_every_shape(load: _Load) -> None:
         f"warmup does not compile {cold_shapes} of the requests' shapes; they are compiled before the search, "
         "so its rate leaves out a wait that real clients would have"
     )
-    with _showing_progress("compiling", cold_shapes):
-        for index in range(len(load.probes)):
-            load.send(index)
+    for index in counted("compiling", range(len(load.probes))):
+        load.send(index)
 
 
 def _median_alone(load: _Load) -> float:
@@ -244,6 +241,10 @@ def _no_rate(bound: float, detail: str) -> JaxshipError:
 
 def _in_ms(seconds: float) -> str:
     return f"{1000 * seconds:.4g} ms"
+
+
+def _verdict(trial: Trial, bound: float) -> dict[str, bool]:
+    return {"passed": trial.passes(bound), "kept_up": trial.keeps_up}
 
 
 def _trial_report(trial: Trial) -> dict[str, Any]:
