@@ -28,6 +28,7 @@ from jaxship.ir.records import Operation, Region, Value
 from jaxship.jax_compat import any_size, exports, jaxprs, meshes
 from jaxship.lower import lowerings
 from jaxship.lower.compiled import Compiled, Entry
+from jaxship.passes import bfloat16_products
 from jaxship.reference.nudging import Nudged
 from jaxship_versions import PLATFORM_CHECK
 from jaxship_versions.errors import JaxshipError
@@ -66,6 +67,8 @@ class Reference:
         self._compiled: dict[Hashable, jax.stages.Compiled] = {}
         self.approximate = compiled.approximate
         """Whether the exported model computes with fewer bits than the function, so that it has answers of its own."""
+        self.rounds_products = bfloat16_products.PASS.name in compiled.passes
+        """Whether it multiplies in bfloat16 where the function does in float32."""
         stamp = compiled.settings.stamp
         self.for_a_gpu = stamp.platforms != ("cpu",) or stamp.disables(PLATFORM_CHECK)
         """Whether the exported model may run on another device than a CPU."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxship.core import dtypes
-from jaxship.core.compare import TF32, Tolerance, compare, typical
+from jaxship.core.compare import TF32, Tolerance, compare, distances, typical
 from jaxship.core.dtypes import Array
 from jaxship.core.sources import Source
 from jaxship.formats import inputs
@@ -24,6 +24,8 @@ _NOISE_MARGIN = 16
 _SMALL = 0.01
 # The relative error of rounding to TF32, which keeps ten bits of the fraction.
 _TF32_ERROR = 2**-11
+# The relative error that a few roundings to bfloat16 leave in a value.
+_BFLOAT16_ERROR = 2**-7
 # Of the error that an output is allowed, what one operation may add. In float32, 16 units in the last place.
 _SHARE_PER_OPERATION = 0.02
 
@@ -83,12 +85,31 @@ class Trials:
     def probe(self, request: Arrays) -> Probe:
         """The request, the answer that the exported model must give, and what near ties may do to that."""
         answer = self.answer(request, stored=self.reference.approximate)
+        if self.reference.rounds_products:
+            return self._probe_of_float32(request, answer)
         errors = {name: each.relative * _SHARE_PER_OPERATION for name, each in self.core_tolerances.items()}
         tf32_errors = {name: _TF32_ERROR for name in self._fed_by_tf32 if errors[name] < _TF32_ERROR}
         gpu_slack: Arrays = {}
         if tf32_errors and self.reference.for_a_gpu:
             gpu_slack = self._slack(request, errors | tf32_errors)
         return Probe(self.name, request, answer, self._slack(request, errors), gpu_slack)
+
+    def _probe_of_float32(self, request: Arrays, rounded: Arrays) -> Probe:
+        """A probe that holds a model with bfloat16 products to the floats of the function itself.
+
+        What a near tie decides may fall either way in fewer bits, so there the `rounded` answer is right too.
+        """
+        exact = self.answer(request)
+        slack = dict(self._slack(request, dict.fromkeys(self.core_tolerances, _BFLOAT16_ERROR)))
+        answer = dict(rounded)
+        for name, array in exact.items():
+            if not dtypes.is_inexact(array.dtype):
+                continue
+            answer[name] = array
+            if name in slack:
+                either_way = slack[name] + distances(rounded[name], array)
+                slack[name] = np.where(slack[name] > 0, either_way, 0).astype(slack[name].dtype)
+        return Probe(self.name, request, answer, slack)
 
     def _slack(self, request: Arrays, errors: Mapping[str, float]) -> Arrays:
         """How far near ties may move the outputs, if the operations behind each have this relative error."""
