@@ -82,7 +82,8 @@ def capture(
     weights = Weights()
     traces = {}
     for name, signature in signatures.items():
-        inputs = boundary.parse_inputs(signature.inputs, signature.constraints, half_io=half_io)
+        declared = signature.inputs or frameworks.own_inputs(signature.fn, params, notify)
+        inputs = boundary.parse_inputs(declared, signature.constraints, half_io=half_io)
         bind = functools.partial(
             Traceable, signature.fn, inputs=inputs, weights=weights, notify=notify, half_io=half_io
         )
