@@ -19,7 +19,7 @@ from jaxship_versions import serialization
 from jaxship_versions.stamp import PLATFORMS
 from jaxship_versions.targets import Target, all_targets, find_target, version_tuple
 from tools import plain_errors
-from tools.probe import batching, programs
+from tools.probe import batching, flags, programs
 from tools.probe.measure import failure, has_persistent_cache, transposes_matrices
 
 # Each release's wheel, and whether the TF Serving built on it links XLA for the GPU, by its model_servers/BUILD.
@@ -77,7 +77,9 @@ def measure(release: str) -> tuple[dict[str, Any], Any]:
     """A target's record, and its list of TensorFlow ops."""
     reported = stablehlo_version(release)
     bytecode = "{}.{}.0".format(*version_tuple(reported))
-    with Runtime(release, timeout=60).start() as runtime:
+    cpu_flags, mappings = flags.for_the_cpu(release, bytecode)
+    cuda_flags = flags.for_cuda(release, bytecode) if RELEASES[release] else ()
+    with Runtime(release, timeout=60, xla_flags=cpu_flags).start() as runtime:
         op_list, versions = runtime.request({"do": "describe"})[1]
         ops = wire.OpList.FromString(op_list)
         plain = programs.Program(lambda x: x + 1, ("f32[2]",))
@@ -109,8 +111,10 @@ def measure(release: str) -> tuple[dict[str, Any], Any]:
         "transposes_matrices": transposes,
         "serving_gpu": RELEASES[release],
         "attention_fields": attention_fields(release),
-        "persistent_cache": has_persistent_cache(release, bytecode, accepted[-1]),
+        "persistent_cache": has_persistent_cache(release, cpu_flags, bytecode, accepted[-1]),
         "safe_batching": safe_batching,
+        "xla_flags": {"cpu": cpu_flags, "cuda": cuda_flags},
+        "mappings_per_shape": mappings,
     }
     return record, ops
 

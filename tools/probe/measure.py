@@ -55,11 +55,11 @@ def transposes_matrices(runtime: TensorFlow, bytecode_version: str, version: int
     return seconds[0] > _SLOWER * seconds[1]
 
 
-def has_persistent_cache(release: str, bytecode_version: str, version: int) -> bool:
+def has_persistent_cache(release: str, xla_flags: tuple[str, ...], bytecode_version: str, version: int) -> bool:
     """Whether two processes in turn give the right answer with one cache, and leave something in it."""
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(2):
-            with Runtime(release, compilation_cache=Path(folder)).start() as runtime:
+            with Runtime(release, compilation_cache=Path(folder), xla_flags=xla_flags).start() as runtime:
                 if failure(Program(jnp.sin), runtime, bytecode_version, version):
                     return False
         return any(Path(folder).iterdir())

@@ -91,6 +91,10 @@ class Target:
     """Whether it can keep what XLA compiles in a folder, for the next process."""
     safe_batching: bool = False
     """Whether its BatchFunction can keep one client's deadline from failing the others in the batch."""
+    xla_flags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For "cpu" and "cuda", what goes into `XLA_FLAGS` on that device. A flag that a release does not know stops it."""
+    mappings_per_shape: int = 0
+    """The memory mappings that each compiled shape of a small encoder takes for good on a CPU, under those flags."""
     gpu_evidence: Mapping[str, str] = field(default_factory=dict)
     """For each capability that has been tried on a GPU, the target whose result stands for this one."""
 
@@ -105,6 +109,12 @@ class Target:
     def defects(self) -> tuple[str, ...]:
         """The capabilities that this release lacks on the CPU."""
         return tuple(each.value for each in Capability if not self.can(each, "cpu") and each not in GPU_KERNELS)
+
+    def xla_flags_for(self, *, gpu: bool) -> tuple[str, ...]:
+        """The flags for a process. One with a GPU gets the CPU's too, since it compiles what is placed on the host."""
+        if gpu:
+            return self.xla_flags["cpu"] + self.xla_flags["cuda"]
+        return self.xla_flags["cpu"]
 
     def can(self, capability: Capability, platform: str) -> bool:
         """Whether the release has `capability` on `platform`, as measured or as assumed."""
@@ -167,6 +177,7 @@ def _target(record: Mapping[str, Any], gpu_results: Mapping[str, Any]) -> Target
     fields["serialization_versions"] = tuple(record["serialization_versions"])
     fields["capabilities"] = {platform: frozenset(names) for platform, names in capabilities.items()}
     fields["custom_calls"] = {platform: frozenset(names) for platform, names in record["custom_calls"].items()}
+    fields["xla_flags"] = {platform: tuple(flags) for platform, flags in record["xla_flags"].items()}
     for key in ("op_attributes", "element_types", "attention_fields"):
         fields[key] = frozenset(record[key])
     return Target(**fields)

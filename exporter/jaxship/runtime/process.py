@@ -82,6 +82,8 @@ class Runtime:
     """One of `DEVICES`."""
     compilation_cache: Path | None = None
     """A folder for XLA's persistent cache."""
+    xla_flags: tuple[str, ...] | None = None
+    """None stands for the target's own, which a deployed server gets too."""
 
     @classmethod
     def of(
@@ -125,19 +127,25 @@ class Runtime:
         environment = dict(os.environ)
         # Inherited flags could switch off the very checks that we are here to exercise.
         environment.pop("TF_XLA_FLAGS", None)
-        environment.pop("XLA_FLAGS", None)
+        xla_flags = list(self._xla_flags())
         if self.compilation_cache:
             environment["TF_XLA_FLAGS"] = f'--tf_xla_persistent_cache_directory="{self.compilation_cache}"'
         if self.gpu:
             environment |= gpus.environment(self.libraries()[0].parent)
-            return TensorFlow(self, environment)
-
-        environment["TF_CPP_MIN_LOG_LEVEL"] = "2"
-        environment["CUDA_VISIBLE_DEVICES"] = ""
-        if any_platform:
-            environment["TF_XLA_FLAGS"] = "--tf_xla_call_module_disabled_checks=platform"
-            environment["XLA_FLAGS"] = "--xla_cpu_enable_fast_min_max=false"  # A GPU keeps NaN, with no guard.
+            xla_flags.append(environment["XLA_FLAGS"])
+        else:
+            environment["TF_CPP_MIN_LOG_LEVEL"] = "2"
+            environment["CUDA_VISIBLE_DEVICES"] = ""
+            if any_platform:
+                environment["TF_XLA_FLAGS"] = "--tf_xla_call_module_disabled_checks=platform"
+                xla_flags.append("--xla_cpu_enable_fast_min_max=false")  # A GPU keeps NaN, with no guard.
+        environment["XLA_FLAGS"] = " ".join(xla_flags).strip()
         return TensorFlow(self, environment)
+
+    def _xla_flags(self) -> tuple[str, ...]:
+        if self.xla_flags is not None:
+            return self.xla_flags
+        return find_target(self.target).xla_flags_for(gpu=bool(self.gpu))
 
 
 class TensorFlow(contextlib.AbstractContextManager["TensorFlow"]):

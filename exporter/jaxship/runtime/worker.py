@@ -203,7 +203,8 @@ class TensorFlow:
             deadline = started + request["seconds"]
             clients = []
             for number in range(request["clients"]):
-                clients.append(pool.submit(self._run_client, request, inputs, number, deadline))
+                first = number * len(inputs) // request["clients"]  # Clients do not follow in each other's tracks.
+                clients.append(pool.submit(self._run_client, request, inputs, first, deadline))
             answers = []
             for client in clients:
                 answers += client.result()
