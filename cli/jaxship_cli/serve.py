@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 import click
 
 import jaxship
-from jaxship_cli import options, output
+from jaxship_cli import options, output, recipes
 
 
 @click.command("serve", short_help="Serve a base folder on this machine.")
-@click.argument("base", type=options.PATH)
+@click.argument("base", type=recipes.BASE)
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
     "--port",
@@ -85,14 +85,16 @@ def _become_tf_serving(
 
     # The installed server is whatever it is, so only Docker's image is chosen for the CPU or the GPU.
     uses_gpu = gpu if gpu or program == "docker" else None
-    served = plan.make_plan([base], target, uses_gpu, 1, {}, jaxship.check)
+    served = plan.make_plan([base], target, uses_gpu, 1, {}, jaxship.check, in_an_image=program == "docker")
     address, rest_port, grpc_port = real_server.endpoints(host, port)
     arguments = real_server.command(program, served, address, rest_port, grpc_port)
+    environment = dict(os.environ)
     if program != "docker":
+        environment |= real_server.environment(program, served)
         notices.log(f"tensorflow_model_server listens on every interface, and must be {served.target.name} or newer")
     click.echo(output.printable(f"starting {shlex.join(arguments)}"), err=True)
     output.say(f"listening on {_route(host, rest_port, name)} once it has loaded; gRPC is on port {grpc_port}")
-    os.execvp(arguments[0], arguments)
+    os.execvpe(arguments[0], arguments, environment)
 
 
 def _route(host: str, port: int, model_name: str) -> str:

@@ -2,36 +2,38 @@
 
 from typing import Any
 
-from jaxship.deployment import files
+from jaxship.deployment import container, files
 from jaxship.deployment.files import Choices
+from jaxship.deployment.footprint import Footprint
 from jaxship.deployment.plan import GRPC_PORT, REST_PORT, Plan
 
 
-def text(plan: Plan, choices: Choices) -> str:
+def text(plan: Plan, choices: Choices, footprint: Footprint) -> str:
     """The text of `compose.yaml`."""
-    volumes = [_read_only_mount("./models.config", files.CONFIG_PATH)]
+    volumes = [_read_only_mount(f"./{name}", f"{container.CONFIG_FOLDER}/{name}") for name in container.CONFIGS]
     for model in plan.models:
         volumes.append(_read_only_mount(str(model.base), model.path_on_the_server))
 
+    reservations: dict[str, Any] = {"memory": f"{footprint.host_mib}M"}
+    if plan.gpu:
+        reservations["devices"] = [{"driver": "nvidia", "count": 1, "capabilities": ["gpu"]}]
     service: dict[str, Any] = {
         "image": plan.image,
         # Compose replaces the container when this changes, as it would not for a file that is mounted.
-        "labels": {"jaxship.config": files.digest(files.models_config(plan, choices.keep))},
-        "entrypoint": [_escaped(part) for part in files.server_command(plan)],
-        "command": files.server_arguments(plan),
+        "labels": {"jaxship.config": files.digest(files.configs(plan, choices.keep))},
+        "entrypoint": [_escaped(part) for part in container.command(plan)],
+        "command": [_escaped(flag) for flag in container.arguments(plan)],
+        "environment": container.environment(plan),
         "ports": [f"127.0.0.1:{port}:{port}" for port in (GRPC_PORT, REST_PORT)],
         "volumes": volumes,
         "restart": "unless-stopped",
+        "deploy": {"resources": {"reservations": reservations}},
     }
-    if plan.gpu:
-        one_gpu = {"driver": "nvidia", "count": 1, "capabilities": ["gpu"]}
-        service["deploy"] = {"resources": {"reservations": {"devices": [one_gpu]}}}
 
     project: dict[str, Any] = {"name": files.application_name(plan), "services": {"serving": service}}
     if plan.target.persistent_cache:
-        service["environment"] = files.cache_environment(plan)
-        volumes.append({"type": "volume", "source": files.CACHE_VOLUME, "target": files.CACHE_PATH})
-        project["volumes"] = {files.CACHE_VOLUME: {}}
+        volumes.append({"type": "volume", "source": container.CACHE_VOLUME, "target": container.CACHE_PATH})
+        project["volumes"] = {container.CACHE_VOLUME: {}}
     return files.to_yaml(project)
 
 

@@ -1,4 +1,4 @@
-"""The server's configuration, its image and its command line, which the Compose and Kubernetes files share.
+"""The server's configuration and its image, which the Compose and Kubernetes files share.
 
 Names and paths reach every deployment file only through the format's own serializer.
 """
@@ -9,26 +9,43 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import yaml
 from google.protobuf import text_format
 
-from jaxship.deployment.plan import GRPC_PORT, REST_PORT, SERVER, Plan
+from jaxship.deployment import container, yaml_text
+from jaxship.deployment.plan import GRPC_PORT, REST_PORT, WARMUP_THREADS, Plan
 from jaxship.formats import SavedModel
 from jaxship.formats import wire_pb2 as wire
 
 HEADER = "# Written by jaxship deploy, which replaces this file.\n"
 IMAGE_MODELS = "image-models"
 """The folder of the build context that holds the served versions."""
-CONFIG_PATH = "/etc/tensorflow-serving/models.config"
-CACHE_PATH = "/var/cache/xla"
-CACHE_VOLUME = "xla-cache"
 
-# XLA's cache holds machine code, so its folder's name ends in a digest of the processor, the GPU and its driver.
-_START_SCRIPT = (
-    'hardware=`(grep -m 2 -E "^(model name|flags|Features)" /proc/cpuinfo; '
-    "nvidia-smi --query-gpu=name,driver_version --format=csv,noheader) 2>/dev/null | sha256sum | cut -c 1-16`; "
-    'TF_XLA_FLAGS="$TF_XLA_FLAGS-$hardware" exec "$0" "$@"'
-)
+_MONITORING = f"""\
+prometheus_config {{
+  enable: true
+  path: "{container.METRICS_PATH}"
+}}
+"""
+# The server has no flag for its warmup threads. The other three settings are what its flags default to.
+_PLATFORM = f"""\
+platform_configs {{
+  key: "tensorflow"
+  value {{
+    source_adapter_config {{
+      [type.googleapis.com/tensorflow.serving.SavedModelBundleSourceAdapterConfig] {{
+        legacy_config {{
+          saved_model_tags: "serve"
+          enable_model_warmup: true
+          remove_unused_fields_from_bundle_metagraph: true
+          model_warmup_options {{
+            num_model_warmup_threads {{ value: {WARMUP_THREADS} }}
+          }}
+        }}
+      }}
+    }}
+  }}
+}}
+"""
 # Both leave room for a digest: Kubernetes allows 63 characters in a name, and Docker 128 in a tag.
 _MAX_NAME_LENGTH = 40
 _MAX_TAG_LENGTH = 100
@@ -42,31 +59,11 @@ class Choices:
     """How many of the newest versions to serve."""
     image: str | None
     """The name under which the user will push the image. None for a local name of our own."""
-    replicas: tuple[int, int]
-    """The fewest and the most pods."""
+    min_replicas: int
+    max_replicas: int
+    """The most pods that an autoscaler makes. GPU pods have none."""
     cache_claim: str | None
     """A PersistentVolumeClaim for XLA's cache. None gives each pod a cache of its own."""
-
-
-def server_command(plan: Plan) -> list[str]:
-    """What starts the server in its container, without the arguments."""
-    if plan.target.persistent_cache:
-        return ["sh", "-c", _START_SCRIPT, SERVER]
-    return [SERVER]
-
-
-def server_arguments(plan: Plan) -> list[str]:
-    """The server's flags.
-
-    They have it read its configuration once. A live server would reject a label that moves to a version as that loads.
-    """
-    return [f"--port={GRPC_PORT}", f"--rest_api_port={REST_PORT}", f"--model_config_file={CONFIG_PATH}", *plan.flags]
-
-
-def cache_environment(plan: Plan) -> dict[str, str]:
-    """The variables that turn XLA's persistent cache on. In a release without it, they would fail every request."""
-    _, _, tag = plan.image.rpartition(":")
-    return {"TF_XLA_FLAGS": f"--tf_xla_persistent_cache_directory={CACHE_PATH}/{tag}"}
 
 
 def application_name(plan: Plan) -> str:
@@ -101,7 +98,7 @@ def image_content(plan: Plan, keep: int) -> str:
     for model in plan.models:
         numbers.append([version.number for version in model.versions])
     hashes = [_file_hashes(model) for model in plan.saved]
-    return digest(dockerfile(plan), models_config(plan, keep), numbers, hashes)
+    return digest(dockerfile(plan), configs(plan, keep), numbers, hashes)
 
 
 def _file_hashes(model: SavedModel) -> dict[str, str]:
@@ -118,7 +115,16 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
 
 
-def models_config(plan: Plan, keep: int) -> str:
+def configs(plan: Plan, keep: int) -> dict[str, str]:
+    """The text of each file that the server reads, by its name."""
+    return {
+        container.MODELS_CONFIG: _models_config(plan, keep),
+        container.MONITORING_CONFIG: HEADER + _MONITORING,
+        container.PLATFORM_CONFIG: HEADER + _PLATFORM,
+    }
+
+
+def _models_config(plan: Plan, keep: int) -> str:
     """The text of `models.config`, which tells the server what to load."""
     config = wire.ModelServerConfig()
     for model in plan.models:
@@ -138,21 +144,22 @@ def dockerfile(plan: Plan) -> str:
     lines = [
         f"FROM {plan.image}",
         f"COPY {IMAGE_MODELS}/ /models/",
-        f"COPY models.config {CONFIG_PATH}",
+        f"COPY {' '.join(container.CONFIGS)} {container.CONFIG_FOLDER}/",
         f"EXPOSE {GRPC_PORT} {REST_PORT}",
-        f"ENTRYPOINT {json.dumps([SERVER])}",
-        f"CMD {json.dumps(server_arguments(plan))}",
     ]
+    for name, value in container.environment(plan).items():
+        lines.append(f"ENV {name}={json.dumps(value)}")
+    lines.append(f"ENTRYPOINT {json.dumps(container.command(plan))}")
+    lines.append(f"CMD {json.dumps(container.arguments(plan))}")
     return HEADER + "\n".join(lines) + "\n"
 
 
 def dockerignore() -> str:
     """The text of `.dockerignore`, which leaves out all that the Dockerfile does not copy."""
-    return f"{HEADER}*\n!{IMAGE_MODELS}\n!models.config\n"
+    kept = "".join(f"!{name}\n" for name in (IMAGE_MODELS, *container.CONFIGS))
+    return f"{HEADER}*\n{kept}"
 
 
 def to_yaml(*documents: dict[str, Any]) -> str:
     """The text of a YAML file of ours."""
-    # Through JSON, so that shared values are written out and not aliased.
-    unshared = json.loads(json.dumps(documents))
-    return HEADER + yaml.safe_dump_all(unshared, sort_keys=False, allow_unicode=True, width=1000)
+    return HEADER + yaml_text.dump(*documents)

@@ -1,5 +1,6 @@
 """What a deployment serves: which versions of which models, on which server, with what flags."""
 
+import functools
 import os
 import re
 import shlex
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxship.core import JaxshipError, PathLike, UsageError, notices, suggest
+from jaxship.deployment import server_flags
 from jaxship.deployment.server_choice import Check, choose_server
 from jaxship.formats import SavedModel, batch_function, layout
 from jaxship.formats.storage.local import LocalFolder
@@ -20,10 +22,13 @@ GRPC_PORT = 8500
 REST_PORT = 8501
 REQUEST_THREADS = 128
 """A request holds a thread while it waits for its batch. With too few, gRPC refuses calls and batches stay small."""
+REST_TIMEOUT_SECONDS = 120
+WARMUP_THREADS = 4
+"""Each compiles one shape at a time, and then holds that shape's arrays."""
 
 _COMMON_FLAGS = (
     "--xla_cpu_compilation_enabled=true",  # Without it every request fails, on a GPU too.
-    "--rest_api_timeout_in_ms=120000",
+    f"--rest_api_timeout_in_ms={REST_TIMEOUT_SECONDS * 1000}",
     f"--rest_api_num_threads={REQUEST_THREADS}",
     f"--grpc_max_threads={REQUEST_THREADS}",
     # A broken version is retried for five minutes, which a slow upload needs. Others must load beside it meanwhile.
@@ -64,16 +69,15 @@ class Plan:
     models: Sequence[ServedModel]
     target: Target
     gpu: bool
+    user_flags: Sequence[str] = ()
+    """Flags for the server, which replace any of ours of the same name."""
 
     @property
     def image(self) -> str:
         """The name of TF Serving's own image for the target."""
-        tag = self.target.image.tag or self.target.release
-        if self.gpu:
-            tag += "-gpu"
-        return f"tensorflow/serving:{tag}"
+        return self.target.image.name(gpu=self.gpu)
 
-    @property
+    @functools.cached_property
     def saved(self) -> list[SavedModel]:
         """Every served version of every model, opened."""
         return _open_versions(self.models)
@@ -85,6 +89,30 @@ class Plan:
         if any(model.labels for model in self.models):
             flags.append("--allow_version_labels_for_unavailable_models=true")
         return flags
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The environment variables for a server of the target's release, apart from those of XLA's cache."""
+        variables = {}
+        xla_flags = self.target.xla_flags_for(gpu=self.gpu)
+        if xla_flags:
+            variables["XLA_FLAGS"] = " ".join(xla_flags)
+        if self.gpu:
+            # It takes what the weights and the warm shapes need. CUDA graphs and kernels live in what it leaves.
+            variables["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+        return variables
+
+    @functools.cached_property
+    def warmup_threads(self) -> int:
+        """How many of a version's warmup requests run at once."""
+        if server_flags.of_the_session(self.user_flags) or not all(map(warms_side_by_side, self.saved)):
+            return 1
+        return WARMUP_THREADS
+
+
+def warms_side_by_side(model: SavedModel) -> bool:
+    """Whether every shape is compiled when warmup requests overlap. A queue would merge them into other shapes."""
+    return not any(node.op == batch_function.OP for node in model.meta.graph_def.node)
 
 
 def model_name(base: Path) -> str:
@@ -99,10 +127,14 @@ def make_plan(
     keep: int,
     labels: Mapping[str, int],
     check: Check,
+    *,
+    user_flags: Sequence[str] = (),
+    in_an_image: bool = True,
 ) -> Plan:
     """Plan to serve the newest `keep` versions of each base folder, and those that have a label.
 
-    `labels` are keyed by `LABEL`, or by `MODEL:LABEL` when there are several models.
+    `labels` are keyed by `LABEL`, or by `MODEL:LABEL` when there are several models. Unless it is `in_an_image`, the
+    server is the user's own, so the limits of the official images do not apply.
     """
     folders = [base_folder(base).path for base in bases]
     if not folders or keep < 1:
@@ -116,8 +148,12 @@ def make_plan(
     for saved_model in saved_models:
         _warn_about_batching(saved_model)
     named_target = None if target is None else find_target(target)
-    chosen_target, on_a_gpu = choose_server(saved_models, named_target, gpu, check)
-    return Plan(models, chosen_target, on_a_gpu)
+    chosen_target, on_a_gpu = choose_server(saved_models, named_target, gpu, check, in_an_image=in_an_image)
+    for flag in server_flags.of_the_session(user_flags):
+        notices.log(
+            f"shapes are compiled one at a time, since the setting for more would make the server ignore {flag}"
+        )
+    return Plan(models, chosen_target, on_a_gpu, user_flags)
 
 
 def _require_usable_names(names: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from jaxship.core import JaxshipError, notices
+from jaxship.core import JaxshipError
 from jaxship.core.problems import Verdict
 from jaxship.formats import SavedModel
 from jaxship_versions import PLATFORM_CHECK
@@ -11,13 +11,17 @@ from jaxship_versions.targets import DEFAULT_TARGET, Target, all_targets, find_t
 Check = Callable[..., Verdict]
 """`jaxship.check`, which lives in a higher layer."""
 
+_CUDNN_ATTENTION = b"__cudnn$fmha"
+"""How the names of cuDNN's attention kernels begin. Bytecode stores a name as it is."""
+
 
 def choose_server(
-    models: Sequence[SavedModel], named: Target | None, gpu: bool | None, check: Check
+    models: Sequence[SavedModel], named: Target | None, gpu: bool | None, check: Check, *, in_an_image: bool
 ) -> tuple[Target, bool]:
     """The target to serve on, and whether with a GPU. `named` and `gpu` are the user's choices, or None.
 
     By default it is the newest target that any model was made for, with a GPU if that and every model can use one.
+    A server `in_an_image` is the official one, which must exist and have what the models need.
     """
     made_for = [find_target(model.manifest.target) for model in models if model.manifest]
     target = named or max(made_for, key=all_targets().index, default=find_target(DEFAULT_TARGET))
@@ -30,17 +34,49 @@ def choose_server(
     else:
         _require_cpu(models)
 
+    fused = []
+    if gpu and in_an_image:
+        fused = [model for model in models if _has_fused_attention(model)]
     candidates = [target]
-    if named is None and len(made_for) < len(models):
-        # Another exporter's model names no target, so newer ones are tried until one fits.
+    # Another exporter's model names no target, and a fused one may need a newer image than its own.
+    if named is None and (len(made_for) < len(models) or fused):
         candidates += all_targets()[all_targets().index(target) + 1 :]
+    if in_an_image:
+        candidates = _with_an_image(candidates)
+    if fused:
+        candidates = _with_cudnn_attention(candidates, fused[0])
     platform = "cuda" if gpu else "cpu"
-    chosen = _first_that_fits(models, candidates, platform, check)
-    if not chosen.image.exists:
-        notices.log(
-            f"no TF Serving image is known for {chosen.name}; check that it exists, or export for an older target"
+    return _first_that_fits(models, candidates, platform, check), gpu
+
+
+def _with_an_image(candidates: Sequence[Target]) -> list[Target]:
+    """The candidates that have an official image. Raises if none has."""
+    kept = [candidate for candidate in candidates if candidate.image.exists]
+    if not kept:
+        *_, newest = (target for target in all_targets() if target.image.exists)
+        raise JaxshipError(
+            f"no TF Serving image is known to exist for {candidates[0].name}; the newest is for {newest.name}",
+            fix=f"export or retarget the models with --target {newest.name}, and serve on that",
         )
-    return chosen, gpu
+    return kept
+
+
+def _with_cudnn_attention(candidates: Sequence[Target], fused: SavedModel) -> list[Target]:
+    """The candidates whose GPU image can run fused attention. Raises if none can."""
+    kept = [candidate for candidate in candidates if candidate.image.runs_cudnn_attention]
+    if not kept:
+        image = candidates[0].image
+        first = oldest_target(lambda target: target.image.runs_cudnn_attention)
+        assert first, "the table of images has one that runs cuDNN's attention"
+        raise JaxshipError(
+            f"{fused.folder} has fused attention, which {image.name(gpu=True)} cannot run with its cuDNN {image.cudnn}",
+            fix=f"pass --target {first.name} or --cpu, or export it with --attention portable",
+        )
+    return kept
+
+
+def _has_fused_attention(model: SavedModel) -> bool:
+    return any(_CUDNN_ATTENTION in node.attr["module"].s for _, node in model.call_modules())
 
 
 def _require_cpu(models: Sequence[SavedModel]) -> None:

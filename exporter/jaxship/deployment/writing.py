@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from jaxship.core import JaxshipError, UsageError
-from jaxship.deployment import compose, files, kubernetes
+from jaxship.deployment import compose, files, footprint, kserve, kubernetes
 from jaxship.deployment.files import Choices
 from jaxship.deployment.plan import Plan
 from jaxship.formats import SavedModel, layout
@@ -27,11 +27,15 @@ class Deployment:
     """The files that `deploy` wrote, and the commands that put them to use."""
 
     files: tuple[Path, ...]
-    """`models.config`, the Dockerfile, `.dockerignore`, `compose.yaml` and `kubernetes.yaml`."""
+    """The server's configuration, the Dockerfile, `.dockerignore`, and the files for Compose, Kubernetes and KServe."""
     serving_image: str
     """TF Serving's own image, which Compose runs and the Dockerfile builds on."""
     commands: Mapping[str, str]
-    """The shell command to run next, for "compose" and for "kubernetes"."""
+    """The shell command to run next, for "compose", for "kubernetes" and for "kserve"."""
+    memory_mib: int
+    """The host's memory that a server is estimated to need, during a rollout too."""
+    gpu_memory_mib: int | None
+    """The same for its GPU, if it uses one."""
 
     def to_json(self) -> dict[str, Any]:
         """The report that `jaxship deploy --json` prints."""
@@ -39,18 +43,22 @@ class Deployment:
             "files": [str(path) for path in self.files],
             "serving_image": self.serving_image,
             "commands": dict(self.commands),
+            "memory_mib": self.memory_mib,
+            "gpu_memory_mib": self.gpu_memory_mib,
         }
 
 
 def write(plan: Plan, out: Path, choices: Choices, mend: Mend) -> Deployment:
     """Write the deployment into the folder `out`, in place of any that we wrote there before."""
     commands = _next_commands(plan, out, choices)
+    needs = footprint.estimate(plan)
     texts = {
-        "models.config": files.models_config(plan, choices.keep),
+        **files.configs(plan, choices.keep),
         "Dockerfile": files.dockerfile(plan),
         ".dockerignore": files.dockerignore(),
-        "compose.yaml": compose.text(plan, choices),
-        "kubernetes.yaml": kubernetes.text(plan, choices),
+        "compose.yaml": compose.text(plan, choices, needs),
+        "kubernetes.yaml": kubernetes.text(plan, choices, needs),
+        "kserve.yaml": kserve.text(plan, choices, needs),
     }
     copies = Path(os.path.realpath(out / files.IMAGE_MODELS))
     for model in plan.models:
@@ -69,21 +77,21 @@ def write(plan: Plan, out: Path, choices: Choices, mend: Mend) -> Deployment:
                 if copies.exists():
                     copies.rename(staged / "replaced")
                 reveal(staged / files.IMAGE_MODELS, copies)
-    return Deployment(tuple(out / name for name in texts), plan.image, commands)
+    return Deployment(tuple(out / name for name in texts), plan.image, commands, needs.host_mib, needs.gpu_mib)
 
 
 def _next_commands(plan: Plan, out: Path, choices: Choices) -> dict[str, str]:
     if str(out).startswith("-"):  # A program would take it for a flag.
         out = out.absolute()
     image = files.image(plan, choices)
-    to_the_cluster = [["docker", "build", "-t", image, str(out)]]
+    to_the_registry = [["docker", "build", "-t", image, str(out)]]
     if choices.image:  # Our own name is in no registry.
-        to_the_cluster.append(["docker", "push", image])
-    to_the_cluster.append(["kubectl", "apply", "-f", str(out / "kubernetes.yaml")])
-    return {
-        "compose": shlex.join(["docker", "compose", "-f", str(out / "compose.yaml"), "up"]),
-        "kubernetes": " && ".join(shlex.join(command) for command in to_the_cluster),
-    }
+        to_the_registry.append(["docker", "push", image])
+    commands = {"compose": shlex.join(["docker", "compose", "-f", str(out / "compose.yaml"), "up"])}
+    for name in ("kubernetes", "kserve"):
+        apply = ["kubectl", "apply", "-f", str(out / f"{name}.yaml")]
+        commands[name] = " && ".join(shlex.join(command) for command in (*to_the_registry, apply))
+    return commands
 
 
 def _stage(plan: Plan, texts: Mapping[str, str], staged: Path, mend: Mend) -> None:

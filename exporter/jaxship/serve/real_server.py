@@ -1,21 +1,26 @@
 """The command that starts the real TF Serving on a base folder, if this machine has it or has Docker."""
 
 import csv
+import dataclasses
 import io
+import os
+import re
 import shutil
 import socket
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxship.core import JaxshipError
+from jaxship.core import JaxshipError, UsageError, notices
 from jaxship.deployment.plan import GRPC_PORT, REST_PORT, SERVER, Plan
 from jaxship.formats import layout
+from jaxship_versions import find_target
 
 _DOCKER = "docker"
-_DOCKER_ANSWER_SECONDS = 10
+_ANSWER_SECONDS = 10
 _BASE_IN_THE_CONTAINER = "/models/model"
 _ANY_PORT = 0
+_LIBRARY_VERSION = re.compile(r"TensorFlow Library: (\S+)")
 
 
 def available() -> str | None:
@@ -24,7 +29,7 @@ def available() -> str | None:
     if installed:
         return installed
     try:
-        engine = subprocess.run([_DOCKER, "info"], capture_output=True, timeout=_DOCKER_ANSWER_SECONDS)
+        engine = subprocess.run([_DOCKER, "info"], capture_output=True, timeout=_ANSWER_SECONDS)
     except (OSError, subprocess.TimeoutExpired):
         return None
     return _DOCKER if engine.returncode == 0 else None
@@ -63,6 +68,23 @@ def command(program: str, plan: Plan, address: str, port: int, grpc_port: int = 
     return [program, *_server_arguments(plan, model.base, port, grpc_port)]
 
 
+def environment(server: str, plan: Plan) -> dict[str, str]:
+    """The variables for an installed server. They follow its own release, which an unknown flag would stop."""
+    try:
+        answer = subprocess.run([server, "--version"], capture_output=True, text=True, timeout=_ANSWER_SECONDS)
+        version = _LIBRARY_VERSION.search(answer.stdout)
+        installed = find_target(version[1]) if version else None
+    except (OSError, subprocess.TimeoutExpired, UsageError):
+        installed = None
+    if installed is None:
+        notices.log(f"{server} is of no release that this jaxship has measured, so it gets no XLA flags")
+        return {}
+    variables = dataclasses.replace(plan, target=installed).environment
+    if "XLA_FLAGS" in variables and "XLA_FLAGS" in os.environ:
+        variables["XLA_FLAGS"] += " " + os.environ["XLA_FLAGS"]
+    return variables
+
+
 def _docker_command(plan: Plan, address: str, rest_port: int, grpc_port: int) -> list[str]:
     (model,) = plan.models
     mount = io.StringIO()  # Docker reads --mount as a row of CSV.
@@ -75,6 +97,8 @@ def _docker_command(plan: Plan, address: str, rest_port: int, grpc_port: int) ->
     arguments += ["--publish", f"{host}:{grpc_port}:{GRPC_PORT}"]
     if plan.gpu:
         arguments += ["--gpus", "all"]
+    for name, value in plan.environment.items():
+        arguments += ["--env", f"{name}={value}"]
     arguments += ["--entrypoint", SERVER, plan.image]
     return arguments + _server_arguments(plan, _BASE_IN_THE_CONTAINER, REST_PORT, GRPC_PORT)
 
