@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import jax
 
-from jaxship.core import Source
+from jaxship.core import DType, Source
 from jaxship.core.dims import Size
 from jaxship.ir.records import Operation, Region, Value
 from jaxship.jax_compat import Aval, Eqn, Jaxpr, Primitive, jaxprs, meshes
@@ -95,12 +95,23 @@ def traced(function: Callable[..., Sequence[Any]], arguments: Sequence[Value], a
 
     The function returns a list of arrays. The operations get the source location of `at`.
     """
+    return inlined(_jaxpr_of(function, arguments), arguments, at)
+
+
+def call(function: Callable[..., Sequence[Any]], arguments: Sequence[Value], at: Operation) -> Operation:
+    """One operation that calls a JAX function on `arguments`. It must close over no array."""
+    (eqn,) = jaxprs.open_jaxpr(_jaxpr_of(jax.jit(function), arguments))[0].eqns
+    outputs = [_result(variable.aval, arguments) for variable in eqn.outvars]
+    return Operation(eqn.primitive, eqn.params, list(arguments), outputs, eqn, at.traceback)
+
+
+def _jaxpr_of(function: Callable[..., Sequence[Any]], arguments: Sequence[Value]) -> Jaxpr:
     specs = []
     for value in arguments:
         weak_type = getattr(value.aval, "weak_type", False)
         specs.append(jaxprs.ShapedArray(value.shape, value.aval.dtype, weak_type))
     with meshes.without_a_mesh():
-        return inlined(jax.make_jaxpr(function)(*specs), arguments, at)
+        return jax.make_jaxpr(function)(*specs)
 
 
 def inlined(jaxpr: Jaxpr, arguments: Sequence[Value], at: Operation) -> Region:
@@ -124,6 +135,19 @@ def moving(primitive: Primitive, operand: Value, shape: Sequence[Size], at: Oper
     """An operation that moves the elements of `operand` into `shape`, with the source location of `at`."""
     result = _result(jaxprs.ShapedArray(tuple(shape), operand.aval.dtype), [operand])
     return Operation(primitive, params, [operand], [result], at.eqn, at.traceback)
+
+
+def like(operation: Operation, inputs: Sequence[Value], shape: Sequence[Size]) -> Operation:
+    """The same operation on other operands, which give its one result this shape."""
+    aval = jaxprs.ShapedArray(tuple(shape), operation.outputs[0].aval.dtype)
+    return dataclasses.replace(operation, inputs=list(inputs), outputs=[_result(aval, inputs)])
+
+
+def cast(operand: Value, dtype: DType, at: Operation) -> Operation:
+    """An operation that converts `operand` to another type, with the source location of `at`."""
+    params = {"new_dtype": dtype, "weak_type": False, "sharding": None}
+    result = _result(operand.aval.update(dtype=dtype, weak_type=False), [operand])
+    return Operation(jax.lax.convert_element_type_p, params, [operand], [result], at.eqn, at.traceback)
 
 
 def inside(operation: Operation, jaxpr: Jaxpr) -> Region:

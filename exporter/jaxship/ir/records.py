@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -108,6 +109,20 @@ class Region:
         for operation in self.operations:
             used += operation.inputs
         return list(dict.fromkeys(used + self.outputs))
+
+    def users(self) -> dict[Value, list[Operation | None]]:
+        """For each value, the operations that take it, once for each operand. None stands for its being returned."""
+        users: dict[Value, list[Operation | None]] = defaultdict(list)
+        for operation in self.operations:
+            for value in operation.inputs:
+                users[value].append(operation)
+        for value in self.outputs:
+            users[value].append(None)
+        return users
+
+    def makers(self) -> dict[Value, Operation]:
+        """For each result, the operation that computes it."""
+        return {value: operation for operation in self.operations for value in operation.outputs}
 
     def sources(self) -> list[Source]:
         """The weights that its module takes, in the order of the module's arguments."""

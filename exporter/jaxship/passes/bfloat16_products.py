@@ -1,65 +1,66 @@
-"""The pass for `--precision bfloat16`."""
+"""The pass for `--precision bfloat16`.
+
+Only the operands and the results of products change their type. XLA fuses the casts with the arithmetic between two
+products, so that is done in float32 registers while the activations cross memory in 16 bits.
+"""
 
 import dataclasses
-from typing import Any
+import functools
 
-import jax
-import jax.numpy as jnp
 from jax import lax
 
-from jaxship.ir import builder, rewriting
-from jaxship.ir.records import Operation, Program, Region
-from jaxship.jax_compat import Eqn, jaxprs, meshes
+from jaxship.core import dtypes
+from jaxship.ir import builder
+from jaxship.ir.nest import Nest
+from jaxship.ir.records import Operation, Program, Region, Value
+from jaxship.passes import bfloat16_rules
 from jaxship.passes.base import Context, Pass
-from jaxship.passes.highest_precision import PRODUCTS
-
-_DEFAULT_PRECISIONS = (None, (lax.Precision.DEFAULT, lax.Precision.DEFAULT))
+from jaxship.passes.bfloat16_rules import Choice
 
 
 def multiply_in_bfloat16(program: Program, context: Context) -> Program:
-    """Round the operands of float32 products and convolutions to bfloat16, unless they ask for a precision."""
+    """Give float32 products and convolutions bfloat16 operands, and keep the activations between them that narrow.
+    Sums, norms, softmax, angles and arithmetic on integers stay float32.
+    """
 
     def change(region: Region) -> Region:
-        # Among a signature's own operations the casts are inlined, so that the cast of a weight can be folded.
-        region = rewriting.replace_own_operations(region, _inlined)
-        return rewriting.replace_operations(region, _called)
+        nest = Nest(region)
+        return nest.rebuilt(functools.partial(_narrowed, choice=bfloat16_rules.choose(nest, region)))
 
     return program.map(change)
 
 
-def _inlined(operation: Operation) -> Region | None:
-    if not _is_plain_float32_product(operation):
-        return None
-    return builder.inlined(_call_in_bfloat16(operation).params["jaxpr"], operation.inputs, operation)
+def _narrowed(region: Region, choice: Choice) -> Region:
+    """The region with casts around the chosen products. Each value is cast once."""
+    operations = []
+    casts: dict[Value, Value] = {}
+    for operation in region.operations:
+        if choice.narrow_operands.isdisjoint(operation.outputs):
+            operations.append(operation)
+            continue
+        left, right, *others = operation.inputs
+        for operand in (left, right):
+            if operand not in casts:
+                operations.append(builder.cast(operand, dtypes.BFLOAT16, operation))
+                casts[operand] = operations[-1].outputs[0]
+        product = dataclasses.replace(operation, inputs=[casts[left], casts[right], *others])
+        operations += _with_its_result(product, choice)
+    return region.with_operations(operations) if casts else region
 
 
-def _called(operation: Operation) -> Region | None:
-    if not _is_plain_float32_product(operation):
-        return None
-    call = _call_in_bfloat16(operation).replace(source_info=operation.eqn.source_info)
-    return builder.only(dataclasses.replace(operation, primitive=call.primitive, params=call.params, eqn=call))
-
-
-def _is_plain_float32_product(operation: Operation) -> bool:
-    if operation.primitive.name not in PRODUCTS or operation.params["precision"] not in _DEFAULT_PRECISIONS:
-        return False
-    return all(value.aval.dtype == jnp.float32 for value in operation.inputs[:2])
-
-
-def _call_in_bfloat16(operation: Operation) -> Eqn:
-    """A call to a function that casts the operands of a product, and then computes it."""
+def _with_its_result(product: Operation, choice: Choice) -> list[Operation]:
+    """A product of narrow operands, and the cast of its result back to the type that it had, if it needs one."""
+    (result,) = product.outputs
     # A GPU would widen the operands of a convolution with a float32 result. It accumulates in float32 in any case.
-    result_type = jnp.bfloat16 if operation.primitive.name == "conv_general_dilated" else jnp.float32
-    params = operation.params | {"preferred_element_type": jnp.dtype(result_type)}
-
-    def product(left: jax.Array, right: jax.Array, *others: Any) -> Any:
-        operands = [left.astype(jnp.bfloat16), right.astype(jnp.bfloat16), *others]
-        (result,) = jaxprs.bind_anywhere(operation.primitive, params, operands)
-        return result.astype(operation.outputs[0].aval.dtype)
-
-    avals = [value.aval for value in operation.inputs]
-    with meshes.without_a_mesh():
-        return jax.make_jaxpr(jax.jit(product))(*avals).eqns[0]
+    if result not in choice.narrow_results and product.primitive is not lax.conv_general_dilated_p:
+        return [dataclasses.replace(product, params=product.params | {"preferred_element_type": result.aval.dtype})]
+    narrow = dataclasses.replace(result, aval=result.aval.update(dtype=dtypes.BFLOAT16, weak_type=False))
+    params = product.params | {"preferred_element_type": dtypes.BFLOAT16}
+    widening = builder.cast(narrow, result.aval.dtype, product)
+    return [
+        dataclasses.replace(product, params=params, outputs=[narrow]),
+        dataclasses.replace(widening, outputs=[result]),
+    ]
 
 
 PASS = Pass(

@@ -1,0 +1,152 @@
+"""Which products can do with bfloat16 operands, and which of those with a bfloat16 result.
+
+bfloat16 keeps eight bits of a number, which is enough where only its relative error matters. It is not enough for a
+position, a count or an angle: 1001 becomes 1000, and the sine of that is another number altogether.
+"""
+
+import enum
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxship.ir.nest import Nest
+from jaxship.ir.records import Operation, Region, Value
+from jaxship.passes.highest_precision import PRODUCTS
+
+_DEFAULT_PRECISIONS = (None, (lax.Precision.DEFAULT, lax.Precision.DEFAULT))
+# These have an error as large as their operand's absolute one. A complex number is made to be an exponent, or by one.
+_PERIODIC = frozenset({"sin", "cos", "tan", "rem", "complex"})
+# The results of these are no larger than one, whatever their operands were.
+_BOUNDED = frozenset({"sin", "cos", "tanh", "logistic", "erf", "erfc"})
+_SOFTMAX = frozenset({"exp", "reduce_max"})
+# These keep each element as it is, so that integers among other values are still integers.
+_PLACING = frozenset({"concatenate", "stack", "pad", "dynamic_update_slice"})
+_COUNTING = frozenset({"iota", "dim_as_value"})
+
+
+class _Origin(enum.IntEnum):
+    """What a value is computed from. A value with several origins has the highest of them."""
+
+    FIXED = 0
+    """Weights and constants alone."""
+    INTEGERS = 1
+    """Positions or other integers, and besides those only what is fixed."""
+    ACTIVATIONS = 2
+    """The request's floats, or what has been looked up for it."""
+    BOTH = 3
+    """Activations in some elements, and integers in others."""
+
+
+class Choice(NamedTuple):
+    """The products that are narrowed, by their results."""
+
+    narrow_operands: set[Value]
+    narrow_results: set[Value]
+
+
+def choose(nest: Nest, region: Region) -> Choice:
+    """Decide for each float32 product of a signature. One that asks for a precision keeps it."""
+    origins = _origins(nest, region)
+    angles = nest.leading_to(_operands_of(nest, _PERIODIC), lambda operation: operation.primitive.name not in _BOUNDED)
+    narrowed = []
+    for operation in nest.operations:
+        if not _is_plain_float32_product(operation) or _is_outer_product(operation):
+            continue
+        found = {origins[value] for value in operation.inputs[:2]} - {_Origin.FIXED}
+        if found == {_Origin.ACTIVATIONS} and operation.outputs[0] not in angles:
+            narrowed.append(operation)
+
+    operands = []
+    for operation in narrowed:
+        operands += operation.inputs[:2]
+    between_products = nest.leading_to(operands, _is_no_product)
+    logits = nest.leading_to(_operands_of(nest, _SOFTMAX), _is_no_product)
+    results = {operation.outputs[0] for operation in narrowed}
+    return Choice(results, (results & between_products) - logits)
+
+
+def _operands_of(nest: Nest, names: frozenset[str]) -> list[Value]:
+    """The floats that operations of these kinds take."""
+    operands = []
+    for operation in nest.operations:
+        if operation.primitive.name in names:
+            operands += [value for value in operation.inputs if _has_type(value, np.inexact)]
+    return operands
+
+
+def _has_type(value: Value, kind: type[np.generic]) -> bool:
+    dtype = getattr(value.aval, "dtype", None)
+    return dtype is not None and bool(jnp.issubdtype(dtype, kind))
+
+
+def _is_no_product(operation: Operation) -> bool:
+    return operation.primitive.name not in PRODUCTS
+
+
+def _is_plain_float32_product(operation: Operation) -> bool:
+    if _is_no_product(operation) or operation.params["precision"] not in _DEFAULT_PRECISIONS:
+        return False
+    return all(value.aval.dtype == np.float32 for value in operation.inputs[:2])
+
+
+def _is_outer_product(operation: Operation) -> bool:
+    """Whether a product sums nothing, so that it is only a multiplication."""
+    if operation.primitive is not lax.dot_general_p:
+        return False
+    (contracted, _), _ = operation.params["dimension_numbers"]
+    terms = math.prod(operation.inputs[0].shape[axis] for axis in contracted)
+    return isinstance(terms, int) and terms == 1
+
+
+def _origins(nest: Nest, region: Region) -> Mapping[Value, _Origin]:
+    """The origin of every value. It only ever rises, so the values that go round a loop settle."""
+    origins: dict[Value, _Origin] = defaultdict(lambda: _Origin.FIXED)
+    dependents: dict[Value, list[Operation | Value]] = defaultdict(list)
+    for origin, result in nest.links:
+        dependents[origin].append(result)
+    for operation in nest.operations:
+        for value in operation.inputs:
+            dependents[value].append(operation)
+
+    # Activations are followed first, or a sum of both kinds would pass for integers until they arrived.
+    activations = [value for value in region.inputs if not _has_type(value, np.integer)]
+    pending = [(value, _Origin.INTEGERS) for value in region.inputs if value not in activations]
+    for operation in nest.operations:
+        if operation.primitive.name in _COUNTING:
+            pending.append((operation.outputs[0], _Origin.INTEGERS))
+    pending += [(value, _Origin.ACTIVATIONS) for value in activations]
+    while pending:
+        value, origin = pending.pop()
+        if origin <= origins[value]:
+            continue
+        origins[value] = origin
+        for dependent in dependents[value]:
+            if isinstance(dependent, Value):
+                pending.append((dependent, origin))
+            else:
+                pending += [(result, _origin_of(result, dependent, origins)) for result in dependent.outputs]
+    return origins
+
+
+def _origin_of(result: Value, operation: Operation, origins: Mapping[Value, _Origin]) -> _Origin:
+    """The origin of one result of an operation, some operand of which is not fixed."""
+    name = operation.primitive.name
+    if _has_type(result, np.integer):
+        return _Origin.INTEGERS
+    if name == "convert_element_type":
+        return origins[operation.inputs[0]]
+    if name in _BOUNDED or _has_type(result, np.bool_):
+        return _Origin.ACTIVATIONS
+    if name in PRODUCTS and not _is_outer_product(operation):
+        return _Origin.ACTIVATIONS
+    found = {origins[value] for value in operation.inputs if _has_type(value, np.inexact)} - {_Origin.FIXED}
+    if not found:  # Integers or a mask have picked from what is fixed.
+        return _Origin.ACTIVATIONS
+    if name in _PLACING and len(found) > 1:
+        return _Origin.BOTH
+    return max(found)
