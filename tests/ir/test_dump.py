@@ -55,11 +55,13 @@ def test_there_is_a_numbered_file_for_each_pass_and_stage():
         "02-lay_out_weights.txt",
         "03-fold_weights.txt",
         "04-absorb_transposes.txt",
-        "05-close_control_flow.txt",
-        "06-pack_weights.txt",
-        "07-lower.mlir",
-        "08-rewrite.mlir",
-        "09-judge.txt",
+        "05-merge_products.txt",
+        "06-unstack_layers.txt",
+        "07-close_control_flow.txt",
+        "08-pack_weights.txt",
+        "09-lower.mlir",
+        "10-rewrite.mlir",
+        "11-judge.txt",
     ]
     assert "weight 'stack': float32[3,4,4]" in stage("capture")
     assert "weight 'stack:mul'" in stage("fold_weights")

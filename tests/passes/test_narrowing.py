@@ -67,7 +67,7 @@ def test_products_in_bfloat16_and_the_rest_in_float32(target):
         return sorted({str(getattr(op, part)[0].type.element_type) for op in module.ops(f"stablehlo.{name}")})
 
     assert types("dot_general", "operands") == ["bf16", "f32"] and types("convolution", "operands") == ["bf16"]
-    assert {*types("dot_general", "results"), *types("exponential", "operands")} == {"f32"}
+    assert types("exponential", "operands") == types("reduce", "operands") == ["f32"]
     assert 0 < result.drift["y"] < 0.2
     assert [name for name, x in variables(result).items() if x.itemsize == 4 and x.ndim > 1] == ["small"]
     assert_close(call(result, x=X), network(PARAMS, X), 0.1)

@@ -19,16 +19,19 @@ from jaxship.ir import comparing, opened
 from jaxship.ir.records import Program, Region
 from jaxship.jax_compat import jaxprs
 from jaxship.passes import (
+    attention,
     bfloat16_products,
     closing,
     folding,
     highest_precision,
     layouts,
+    merging,
     narrowing,
     opening,
     packing,
     quantizing,
     transposes,
+    unstacking,
     variables,
 )
 from jaxship.passes.base import Context, Pass
@@ -38,12 +41,15 @@ PASSES: tuple[Pass, ...] = (
     # Passes over operations come first, so that what they do to weights is folded.
     highest_precision.PASS,
     bfloat16_products.PASS,
+    attention.PASS,
     # Between opening and closing, a pass can follow a weight into loops and branches.
     opening.PASS,
     layouts.PASS,
     folding.PASS,
     transposes.PASS,
     quantizing.PASS,
+    merging.PASS,
+    unstacking.PASS,
     closing.PASS,
     # The last ones decide how the remaining weights are stored.
     packing.PASS,
@@ -91,6 +97,7 @@ def transform(captured: Captured, options: CompileOptions, notify: Notify, obser
     if any(trace.spread for trace in captured.traces.values()):
         names.append(ONE_DEVICE)
     approximate = False
+    before_regrouping = None
     context = Context(options, notify)
     for each in PASSES:
         if not each.applies(options):
@@ -102,12 +109,15 @@ def transform(captured: Captured, options: CompileOptions, notify: Notify, obser
             continue
         if each.listed:
             names.append(each.name)
+        if each.regroups_weights and before_regrouping is None:
+            before_regrouping = before
         if each.approximates:
             approximate = True
         if each.sets_precision:
             traces = {name: _rounding_as(trace, program.regions[name]) for name, trace in captured.traces.items()}
             captured = dataclasses.replace(captured, traces=traces)
-    return Transformed(captured, program.regions, variables.plan(program), tuple(names), approximate)
+    stored = variables.plan(program, before_regrouping or program)
+    return Transformed(captured, program.regions, stored, tuple(names), approximate)
 
 
 def _rounding_as(trace: Trace, region: Region) -> Trace:

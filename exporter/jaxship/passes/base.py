@@ -32,6 +32,8 @@ class Pass:
     """Whether it is meant to change the answers. The export is then checked against the transformed program."""
     sets_precision: bool = False
     """Whether it changes the types that operations round to, on which the tolerances of checks depend."""
+    regroups_weights: bool = False
+    """Whether it joins or splits weights. It must come after every pass that changes their values."""
     listed: bool = True
     """False if it only changes how the IR holds the program, so that results and manifests leave it out."""
 

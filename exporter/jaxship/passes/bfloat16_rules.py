@@ -8,7 +8,7 @@ import enum
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -79,7 +79,7 @@ def _operands_of(nest: Nest, names: frozenset[str]) -> list[Value]:
     return operands
 
 
-def _has_type(value: Value, kind: type[np.generic]) -> bool:
+def _has_type(value: Value, kind: Any) -> bool:
     dtype = getattr(value.aval, "dtype", None)
     return dtype is not None and bool(jnp.issubdtype(dtype, kind))
 
@@ -106,36 +106,37 @@ def _is_outer_product(operation: Operation) -> bool:
 def _origins(nest: Nest, region: Region) -> Mapping[Value, _Origin]:
     """The origin of every value. It only ever rises, so the values that go round a loop settle."""
     origins: dict[Value, _Origin] = defaultdict(lambda: _Origin.FIXED)
-    dependents: dict[Value, list[Operation | Value]] = defaultdict(list)
-    for origin, result in nest.links:
-        dependents[origin].append(result)
-    for operation in nest.operations:
-        for value in operation.inputs:
-            dependents[value].append(operation)
+    linked = defaultdict(list)
+    for before, after in nest.links:
+        linked[before].append(after)
 
-    # Activations are followed first, or a sum of both kinds would pass for integers until they arrived.
-    activations = [value for value in region.inputs if not _has_type(value, np.integer)]
-    pending = [(value, _Origin.INTEGERS) for value in region.inputs if value not in activations]
-    for operation in nest.operations:
-        if operation.primitive.name in _COUNTING:
-            pending.append((operation.outputs[0], _Origin.INTEGERS))
-    pending += [(value, _Origin.ACTIVATIONS) for value in activations]
-    while pending:
-        value, origin = pending.pop()
+    def raise_to(value: Value, origin: _Origin) -> bool:
         if origin <= origins[value]:
-            continue
+            return False
         origins[value] = origin
-        for dependent in dependents[value]:
-            if isinstance(dependent, Value):
-                pending.append((dependent, origin))
-            else:
-                pending += [(result, _origin_of(result, dependent, origins)) for result in dependent.outputs]
+        for after in linked[value]:
+            raise_to(after, origin)
+        return True
+
+    for value in region.inputs:
+        raise_to(value, _Origin.INTEGERS if _has_type(value, np.integer) else _Origin.ACTIVATIONS)
+    is_settled = False
+    while not is_settled:
+        is_settled = True
+        for operation in nest.operations:
+            for result in operation.outputs:
+                if raise_to(result, _origin_of(result, operation, origins)):
+                    is_settled = False
     return origins
 
 
 def _origin_of(result: Value, operation: Operation, origins: Mapping[Value, _Origin]) -> _Origin:
-    """The origin of one result of an operation, some operand of which is not fixed."""
+    """The origin of one result of an operation."""
     name = operation.primitive.name
+    if name in _COUNTING:
+        return _Origin.INTEGERS
+    if all(origins[value] is _Origin.FIXED for value in operation.inputs):
+        return _Origin.FIXED
     if _has_type(result, np.integer):
         return _Origin.INTEGERS
     if name == "convert_element_type":

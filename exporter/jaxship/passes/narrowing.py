@@ -4,7 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from jaxship.core import DType, dtypes
+from jaxship.core import DType, dtypes, regrouped
+from jaxship.core.regrouped import Joined
 from jaxship.core.sources import Converted
 from jaxship.ir.records import Program
 from jaxship.passes.base import Context, Pass
@@ -27,7 +28,8 @@ def narrow_weights(program: Program, context: Context) -> Program:
     stored_as = dict(program.stored_as)
     for source in program.sources():
         if dtypes.is_float(source.dtype) and source.dtype.itemsize > dtype.itemsize:
-            stored_as[source] = Converted(source, dtype, fix=_FIX_FOR_OVERFLOW, underflow=note_underflow)
+            leaves = [Converted(leaf, dtype, _FIX_FOR_OVERFLOW, note_underflow) for leaf in regrouped.leaves(source)]
+            stored_as[source] = source.with_leaves(leaves) if isinstance(source, Joined) else leaves[0]
     return dataclasses.replace(program, stored_as=stored_as)
 
 

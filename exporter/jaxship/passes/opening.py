@@ -3,16 +3,18 @@
 from jaxship.core.options import CompileOptions
 from jaxship.ir import opened
 from jaxship.ir.records import Program, Region
-from jaxship.passes import folding, layouts, quantizing
+from jaxship.passes import folding, layouts, merging, quantizing, unstacking
 from jaxship.passes.base import Context, Pass
 
 
 def open_control_flow(program: Program, context: Context) -> Program:
-    """Open each loop and branch in which weights may be folded or quantized. The others keep their jaxprs."""
+    """Open each loop and branch in which weights may be folded, quantized or regrouped. Others keep their jaxprs."""
     options = context.options
 
     def worthwhile(body: Region) -> bool:
-        return quantizing.PASS.applies(options) or folding.has_work(layouts.laid_out(body, options.settings))
+        if quantizing.PASS.applies(options) or unstacking.has_work(body) or merging.has_work(body):
+            return True
+        return folding.has_work(layouts.laid_out(body, options.settings))
 
     return program.map(lambda region: opened.opened(region, worthwhile))
 

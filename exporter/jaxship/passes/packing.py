@@ -1,37 +1,28 @@
-"""The pass that stores thousands of small weights in one variable for each type.
+"""The pass that stores a model's small weights, such as biases and scales, in one variable for each type.
 
 Every request takes time for each variable. TensorFlow's load and its first call grow faster still.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jax import lax
 
-from jaxship.core import Array, DType, Source, dtypes
+from jaxship.core import DType, Source, dtypes
+from jaxship.core.regrouped import Joined
 from jaxship.ir import builder
 from jaxship.ir.records import Operation, Program, Region, Value
 from jaxship.passes.base import Context, Pass
 
-_MANY = 1000
+# So few variables cost a request less than it can measure.
+_MANY = 32
+# A small matrix may be copied out for its product. A vector is read in place, by the operation that it is fused with.
 _SMALL_BYTES = 2**14
-
-
-class Packed(Source):
-    """Weights of one type, flattened and joined."""
-
-    def __init__(self, parts: Sequence[Source]) -> None:
-        dtype = parts[0].dtype
-        size = sum(math.prod(part.shape) for part in parts)
-        super().__init__(f"{len(parts)} small weights:{dtype}", (size,), dtype)
-        self.parts = parts
-
-    def chunks(self) -> Iterator[Array]:
-        for part in self.parts:
-            for chunk in part.chunks():
-                yield chunk.reshape(-1)
+_SMALL_VECTOR_BYTES = 2**16
+# A GPU reads fastest from a multiple of this.
+_ALIGNMENT_BYTES = 256
 
 
 class _Place(NamedTuple):
@@ -42,26 +33,30 @@ class _Place(NamedTuple):
 
 
 def pack_weights(program: Program, context: Context) -> Program:
-    """Store the small weights of a model that has over a thousand weights in one variable for each type."""
+    """Store the small weights of a model that has over 32 weights in one variable for each type."""
     nested = program.nested_weights()
     sources = [source for source in program.sources() if source not in nested]
-    if len(sources) <= _MANY:
+    operations = [region.operations[0] for region in program.regions.values() if region.operations]
+    if len(sources) <= _MANY or not operations:
         return program
     places = _places(sources)
-    return program.map(lambda region: _unpacking(region, places))
+    return program.map(lambda region: _unpacking(region, places, at=operations[0]))
 
 
 def _places(sources: Sequence[Source]) -> dict[Source, _Place]:
     by_type: dict[DType, list[Source]] = defaultdict(list)
     for source in sources:
-        if 0 < source.nbytes <= _SMALL_BYTES and dtypes.in_tensorflow(source.dtype):
+        is_vector = sum(size > 1 for size in source.shape) == 1
+        most = _SMALL_VECTOR_BYTES if is_vector else _SMALL_BYTES
+        if 0 < source.nbytes <= most and dtypes.in_tensorflow(source.dtype):
             by_type[source.dtype].append(source)
 
     places = {}
-    for parts in by_type.values():
+    for dtype, parts in by_type.items():
         if len(parts) == 1:
             continue
-        packed = builder.weight(Packed(parts))
+        parts.sort(key=lambda part: part.nbytes % _ALIGNMENT_BYTES > 0)
+        packed = builder.weight(Joined(f"small weights:{dtype}", parts))
         start = 0
         for part in parts:
             places[part] = _Place(packed, start)
@@ -69,15 +64,13 @@ def _places(sources: Sequence[Source]) -> dict[Source, _Place]:
     return places
 
 
-def _unpacking(region: Region, places: Mapping[Source, _Place]) -> Region:
+def _unpacking(region: Region, places: Mapping[Source, _Place], at: Operation) -> Region:
     """The region with operations in front that cut its small weights out of the packed ones."""
-    if not region.operations:
-        return region
     cuts: list[Operation] = []
     parts = {}
     for value in region.used_values():
         if value.source is not None and value.source in places:
-            cuts += _cut_out(places[value.source], value.source.shape, region.operations[0])
+            cuts += _cut_out(places[value.source], value.source.shape, at)
             parts[value] = cuts[-1].outputs[0]
     changed = region.substituted(parts)
     return changed.with_operations(cuts + changed.operations)
@@ -93,4 +86,6 @@ def _cut_out(place: _Place, shape: tuple[int, ...], at: Operation) -> list[Opera
     return [flat, shaped]
 
 
-PASS = Pass(name="pack_weights", applies=lambda options: not options.self_contained, run=pack_weights)
+PASS = Pass(
+    name="pack_weights", applies=lambda options: not options.self_contained, run=pack_weights, regroups_weights=True
+)

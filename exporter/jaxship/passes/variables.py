@@ -1,13 +1,18 @@
 """How each weight of the finished program is stored as a TensorFlow variable: under what name, and in what dtype."""
 
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import jax
 import numpy as np
 
-from jaxship.core import DType, dtypes
+from jaxship.core import Array, DType, dtypes, regrouped
+from jaxship.core.regrouped import Joined, Layer
 from jaxship.core.sources import Bits, Converted, Source
-from jaxship.ir.records import Program
+from jaxship.ir.records import Program, Region
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,12 @@ class Variable:
     """The stored values."""
     dtype: DType
     """What the function computes with."""
+    origin: Source
+    """The weight that its values were in, before any were joined or split."""
+    origin_regions: Sequence[Region]
+    """The signatures at that point, where it is plain what each weight reaches. Their loops may be open."""
+    parts: Sequence[Variable] = ()
+    """If several weights share it, each as it would be stored alone. Their sources are the leaves of its own."""
 
     def restore(self, stored: jax.Array) -> jax.Array:
         """Turn the stored values into those that the function computes with."""
@@ -27,18 +38,43 @@ class Variable:
         return stored.astype(self.dtype)
 
 
-def plan(program: Program) -> dict[Source, Variable]:
+def plan(program: Program, before_regrouping: Program) -> dict[Source, Variable]:
     """The variable for each weight of a program."""
     nested = program.nested_weights()
     names = _Names()
+    regions = list(before_regrouping.regions.values())
+
+    def variable(source: Source, stored: Source) -> Variable:
+        name = names.take(program.weight_name(source))
+        origin = source.stack if isinstance(source, Layer) else source
+        if not isinstance(stored, Joined):
+            return Variable(name, stored, source.dtype, origin, regions)
+        parts = []
+        for leaf, stored_leaf in zip(regrouped.leaves(source), regrouped.leaves(stored)):
+            part = variable(leaf, stored_leaf)
+            parts.append(dataclasses.replace(part, source=_Named(part.name, stored_leaf)))
+        joined = stored.with_leaves(part.source for part in parts)
+        return Variable(name, joined, source.dtype, origin, regions, parts)
+
     variables = {}
     for source in program.sources():
         if source in program.stored_as:
             stored = program.stored_as[source]
         else:
             stored = _in_a_tensorflow_type(source, is_nested=source in nested)
-        variables[source] = Variable(names.take(program.weight_name(source)), stored, source.dtype)
+        variables[source] = variable(source, stored)
     return variables
+
+
+class _Named(Source):
+    """Another source, under the name that the artifact gives it."""
+
+    def __init__(self, name: str, source: Source) -> None:
+        super().__init__(name, source.shape, source.dtype)
+        self._source = source
+
+    def chunks(self) -> Iterator[Array]:
+        return self._source.chunks()
 
 
 class _Names:

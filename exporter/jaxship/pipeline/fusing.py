@@ -3,16 +3,16 @@
 from jaxship.core import Notify
 from jaxship.core.options import CompileOptions
 from jaxship.hlo import cudnn
+from jaxship.passes import attention
 from jaxship_versions import Capability, oldest_target
 
 
 def fuses_attention(options: CompileOptions, notify: Notify) -> bool:
-    """Whether attention becomes cuDNN's call. To disable the check for that call is to ask for it, too."""
+    """Whether attention becomes cuDNN's call. A user who has asked for that is told what came of it."""
     target = options.settings.target
     stamp = options.settings.stamp
-    trusts_cudnn = stamp.trusted_custom_calls & {cudnn.PLAIN_CALL, cudnn.BIASED_CALL}
-    if options.attention != "fused" and not trusts_cudnn:
-        return False
+    if not attention.is_asked_for(options):
+        return attention.fuses(options)
     if "cuda" not in stamp.platforms:
         notify("attention is not fused, because the model is not for CUDA")
         return False

@@ -1,0 +1,139 @@
+"""Attention that has been found, as cuDNN's kernel on CUDA and as the operations that it was everywhere else."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxship.capture.attention import biased_kernel
+from jaxship.ir import builder
+from jaxship.ir.records import Region, Value
+from jaxship.passes.attention import axes
+from jaxship.passes.attention.axes import HEAD, Labelled
+from jaxship.passes.attention.matching import Attention, Kind
+
+
+class _Roles(NamedTuple):
+    """The labels of the axes that make up each of the kernel's."""
+
+    batch: list[int]
+    heads: list[int]
+    """Those of the keys and values."""
+    groups: list[int]
+    """What tells apart the queries' heads that share a key."""
+    queries: list[int]
+
+
+def on_cuda(found: Attention) -> Region:
+    """The operations that take the place of its last product."""
+    plain = Region([], found.operations, [found.result])
+    needed = [found.value.value, *plain.used_values()]
+    for step in found.steps:
+        if step.operand is not None:
+            needed += [leaf.value for leaf in step.operand.leaves]
+    own = plain.makers()
+    arguments = [value for value in dict.fromkeys(needed) if value not in own]
+
+    def portable(*arrays: jax.Array) -> list[Any]:
+        weights: Mapping[Any, Any] = {value.source: array for value, array in zip(arguments, arrays)}
+        variables = {value: array for value, array in zip(arguments, arrays) if value.constant is None}
+        return Region(list(variables), plain.operations, plain.outputs).run(weights, list(variables.values()))
+
+    def kernel(*arrays: jax.Array) -> list[Any]:
+        return [_Kernel(found, dict(zip(arguments, arrays))).result()]
+
+    def either(*arrays: jax.Array) -> list[Any]:
+        return list(lax.platform_dependent(*arrays, cuda=kernel, default=portable))
+
+    return builder.traced(either, arguments, found.operations[-1])
+
+
+class _Kernel:
+    """One attention, in the kernel's layout."""
+
+    def __init__(self, found: Attention, arrays: Mapping[Value, jax.Array]) -> None:
+        self._found = found
+        self._arrays = arrays
+        self._sizes: dict[Any, Any] = {}
+        for value, labels in (found.query, found.key):
+            self._sizes.update(zip(labels, value.shape))
+        self._roles = self._choose_roles()
+
+    def _choose_roles(self) -> _Roles:
+        """Any choice gives the same answer. The kernel is fastest with the longest axis as the queries."""
+        found = self._found
+        own = [label for label in axes.named(found.query.labels) if label != HEAD]
+        shared = sorted(label for label in own if label in found.key.labels)
+        free = [label for label in own if label not in shared]
+
+        def length(label: int) -> tuple[bool, float]:
+            size = self._sizes[label]
+            return size == self._sizes[found.key_axis], size if isinstance(size, int) else math.inf
+
+        queries = sorted(free, key=length)[-1:]
+        heads = [label for label in shared[-1:] if isinstance(self._sizes[label], int)]
+        batch = [label for label in shared if label not in heads]
+        return _Roles(batch, heads, [label for label in free if label not in queries], queries)
+
+    def result(self) -> jax.Array:
+        found = self._found
+        batch, heads, groups, queries = self._roles
+        of_queries = [batch, queries, heads + groups, [HEAD]]
+        of_keys = [batch, [found.key_axis], heads, [HEAD]]
+        result = biased_kernel(
+            self._laid_out(found.query, of_queries),
+            self._laid_out(found.key, of_keys),
+            self._laid_out(found.value, of_keys),
+            self._bias(),
+            scale=math.prod(step.number for step in found.steps if step.kind is Kind.SCALE),
+            absorbing=found.absorbing,
+            zeroes_masked_rows=found.zeroes_masked_rows,
+        )
+        order = _flat(of_queries)
+        separate = result.reshape([self._sizes[label] for label in order])
+        ordered = axes.arranged(separate, tuple(order), axes.named(found.result_labels))
+        return ordered.reshape(found.result.shape).astype(found.result.aval.dtype)
+
+    def _laid_out(self, operand: Labelled, layout: Sequence[Sequence[int]]) -> jax.Array:
+        return self._merged(axes.arranged(self._arrays[operand.value], operand.labels, _flat(layout)), layout)
+
+    def _merged(self, array: jax.Array, layout: Sequence[Sequence[int]]) -> jax.Array:
+        """The array with each group of labels as one axis, which has size 1 if the array does not vary along it."""
+        sizes = dict(zip(_flat(layout), array.shape))
+        for labels in layout:
+            if any(sizes[label] != 1 for label in labels):
+                sizes.update({label: self._sizes[label] for label in labels})
+        shape = [math.prod(sizes[label] for label in labels) for labels in layout]
+        return jnp.broadcast_to(array, list(sizes.values())).reshape(shape)
+
+    def _bias(self) -> jax.Array | None:
+        """What the steps make of scores that are all zero, rounded as they round. None if they only scale."""
+        found = self._found
+        if all(step.operand is None for step in found.steps):
+            return None
+        batch, heads, groups, queries = self._roles
+        layout = [batch, heads + groups, queries, [found.key_axis]]
+        order = _flat(layout)
+        bias = jnp.zeros([1] * len(order))
+        for step in found.steps:
+            bias = bias.astype(step.dtype)
+            number = jnp.asarray(step.number, step.dtype)
+            if step.kind is Kind.SCALE:
+                bias = bias * number
+            if step.operand is None:
+                continue
+            operand = step.operand.compute(self._arrays, order)
+            if step.kind is Kind.BIAS:
+                bias = bias + number * operand
+            elif step.kind is Kind.KEEP:
+                bias = jnp.where(operand, bias, number)
+            else:
+                bias = jnp.where(operand, number, bias)
+        return self._merged(bias, layout)
+
+
+def _flat(layout: Sequence[Sequence[int]]) -> list[int]:
+    return [label for labels in layout for label in labels]

@@ -1,0 +1,322 @@
+"""Finding attention: a product, steps that scale and mask its scores, a softmax, and a product with the values.
+
+Nothing else may use what lies between the two products, since the kernel keeps none of it.
+"""
+
+import enum
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxship.capture.attention import LEAST_MASK, absorbing, suits_the_kernel
+from jaxship.core import DType, dtypes
+from jaxship.ir.records import Operation, Region, Value
+from jaxship.passes.attention import axes, operands
+from jaxship.passes.attention.axes import HEAD, Labelled, Labels
+from jaxship.passes.attention.operands import Expression
+
+
+class Kind(enum.Enum):
+    """What a step does to the scores."""
+
+    CAST = enum.auto()
+    SCALE = enum.auto()
+    """Multiplies them by its number."""
+    BIAS = enum.auto()
+    """Adds its operand times its number, which is 1 or -1."""
+    KEEP = enum.auto()
+    """Keeps them where its operand is true, and puts its number elsewhere."""
+    DROP = enum.auto()
+    """Puts its number where its operand is true."""
+
+
+class Step(NamedTuple):
+    """One operation on the scores."""
+
+    kind: Kind
+    dtype: DType
+    """The type of its result."""
+    number: float = 1.0
+    operand: Expression | None = None
+
+
+@dataclass(frozen=True)
+class Attention:
+    """Attention that has been found."""
+
+    operations: list[Operation]
+    """From the first product to the second."""
+    query: Labelled
+    key: Labelled
+    value: Labelled
+    result_labels: Labels
+    key_axis: int
+    """The label of the axis that the softmax is over."""
+    steps: Sequence[Step]
+    absorbing: float
+    """From this size on, what the steps give for a score of zero is what they give for any."""
+    zeroes_masked_rows: bool
+    """Whether its one mask is applied again after the softmax."""
+
+    @property
+    def result(self) -> Value:
+        return self.operations[-1].outputs[0]
+
+
+class _NoMatch(Exception):
+    """The operations turned out not to be attention that the kernel can compute."""
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise _NoMatch
+
+
+class Matcher:
+    """Looks for attention in one region, whose calls have been inlined."""
+
+    def __init__(self, region: Region) -> None:
+        self._users = region.users()
+        self._makers = region.makers()
+        self._positions = {operation: position for position, operation in enumerate(region.operations)}
+        self._passed: list[Operation] = []
+        self._zeroings: list[tuple[Operation, Labelled]] = []
+        """The operations that mask the terms of the softmax's sum, each with those terms."""
+
+    def attention_from(self, product: Operation) -> Attention | None:
+        """The attention whose scores this product computes, if there is one."""
+        self._passed = [product]
+        self._zeroings = []
+        try:
+            return self._attention_from(product)
+        except _NoMatch:
+            return None
+
+    def _attention_from(self, product: Operation) -> Attention:
+        shape = product.outputs[0].shape
+        scores = Labelled(product.outputs[0], axes.long_only(range(len(shape)), shape))
+        scores, steps = self._scaled_and_masked(scores)
+        shifted, key_axis = self._normalized(scores, "reduce_max", "sub")
+        shifted = self._past_layouts(shifted)
+        exponential = self._take_sole_user(shifted.value)
+        _require(exponential.primitive is lax.exp_p)
+        powers = self._past_layouts(Labelled(exponential.outputs[0], shifted.labels))
+        weights, summed_axis = self._normalized(powers, "reduce_sum", "div")
+        _require(summed_axis == key_axis)
+
+        weights = self._past_layouts(weights)
+        last = self._take_sole_user(weights.value)
+        zeroes_masked_rows = last.primitive is not lax.dot_general_p
+        _require(zeroes_masked_rows or not self._zeroings)
+        if zeroes_masked_rows:
+            for zeroing, zeroed in [*self._zeroings, (last, weights)]:
+                self._require_the_same_mask(zeroing, zeroed, steps)
+            weights = self._past_layouts(Labelled(last.outputs[0], weights.labels))
+            last = self._take_sole_user(weights.value)
+
+        query, key = _query_and_key(product, key_axis)
+        value, result_labels = self._value(last, weights, key, key_axis)
+        _require(query.value.aval.dtype == key.value.aval.dtype == value.value.aval.dtype)
+        operations = sorted(set(self._passed), key=self._positions.__getitem__)
+        return Attention(
+            operations, query, key, value, result_labels, key_axis, steps, _absorbing(steps), zeroes_masked_rows
+        )
+
+    def _take_sole_user(self, value: Value) -> Operation:
+        users = self._users[value]
+        if len(users) != 1 or users[0] is None or len(users[0].outputs) != 1:
+            raise _NoMatch
+        self._passed.append(users[0])
+        return users[0]
+
+    def _past_layouts(self, current: Labelled) -> Labelled:
+        """The value after the casts and the changes of layout that follow it."""
+        while len(self._users[current.value]) == 1:
+            (user,) = self._users[current.value]
+            labels = None if user is None else axes.moved(user, current.labels)
+            if labels is None:
+                break
+            current = _whole(self._take_sole_user(current.value).outputs[0], labels)
+        return current
+
+    def _scaled_and_masked(self, scores: Labelled) -> tuple[Labelled, list[Step]]:
+        """The scores as the softmax takes them, which is twice, and the steps on the way there."""
+        steps = []
+        while len(self._users[scores.value]) == 1:
+            user = self._take_sole_user(scores.value)
+            labels = axes.moved(user, scores.labels)
+            if labels is None:
+                steps.append(self._step(user, scores))
+            elif user.primitive is lax.convert_element_type_p:
+                steps.append(Step(Kind.CAST, user.outputs[0].aval.dtype))
+            scores = _whole(user.outputs[0], scores.labels if labels is None else labels)
+        users = [user for user in self._users[scores.value] if user and user.primitive is lax.select_n_p]
+        if len(users) != 2 or len(self._users[scores.value]) != 2:
+            return scores, steps
+
+        # `jax.nn.softmax(where=...)` masks the scores once for their maximum, and again for the difference.
+        first, second = (self._step(user, scores) for user in users)
+        _require(_have_one_mask(first, second) and first.number == second.number)
+        self._passed += users
+        masked = users[1].outputs[0]
+        self._users[masked] = [self._take_sole_user(user.outputs[0]) for user in users]
+        return _whole(masked, scores.labels), [*steps, first]
+
+    def _step(self, operation: Operation, scores: Labelled) -> Step:
+        name = operation.primitive.name
+        dtype = operation.outputs[0].aval.dtype
+        _require(operation.inputs.count(scores.value) == 1)
+        position = operation.inputs.index(scores.value)
+        others = [value for value in operation.inputs if value is not scores.value]
+        if name == "mul" or (name == "div" and position == 0):
+            factor = self._number(others[0])
+            _require(0 < factor < math.inf)
+            return Step(Kind.SCALE, dtype, factor if name == "mul" else 1 / factor)
+        if name == "add" or (name == "sub" and position == 0):
+            bias = operands.expression(others[0], scores.labels, self._makers)
+            return Step(Kind.BIAS, dtype, 1.0 if name == "add" else -1.0, bias)
+        _require(name == "select_n" and len(others) == 2 and others[0].aval.dtype == np.bool_)
+        mask = operands.expression(others[0], scores.labels, self._makers)
+        return Step(Kind.KEEP if position == 2 else Kind.DROP, dtype, self._number(others[1]), mask)
+
+    def _number(self, value: Value) -> float:
+        found = operands.number(value, self._makers)
+        if found is None:
+            raise _NoMatch
+        return found
+
+    def _normalized(self, current: Labelled, reduction: str, combination: str) -> tuple[Labelled, int]:
+        """Match `combination(x, reduction(x))`. Returns its result, and the label of the axis that is reduced."""
+        users = [user for user in self._users[current.value] if user is not None]
+        _require(len(users) == len(self._users[current.value]) == 2)
+        operation, combining = users
+        _require(combining.primitive.name == combination and combining.inputs[0] is current.value)
+        self._passed += [operation, combining]
+        terms = current
+        while reduction == "reduce_sum" and operation.primitive in (lax.convert_element_type_p, lax.select_n_p):
+            if operation.primitive is lax.select_n_p:
+                self._zeroings.append((operation, terms))
+            terms = _whole(operation.outputs[0], current.labels)
+            operation = self._take_sole_user(terms.value)
+        _require(operation.primitive.name == reduction)
+        reduced = axes.named([current.labels[axis] for axis in operation.params["axes"]])
+        _require(len(reduced) == 1)
+
+        value = operation.outputs[0]
+        labels = tuple(label for axis, label in enumerate(current.labels) if axis not in operation.params["axes"])
+        while value is not combining.inputs[1]:
+            operation = self._take_sole_user(value)
+            after = labels if self._is_maximum_with_nothing(operation) else axes.moved(operation, labels)
+            if after is None or not dtypes.is_float(operation.outputs[0].aval.dtype):
+                raise _NoMatch
+            value = operation.outputs[0]
+            labels = after
+        wanted = tuple(None if label in reduced else label for label in current.labels)
+        _require(len(self._users[value]) == 1 and (labels == wanted or not (labels or axes.named(wanted))))
+        return _whole(combining.outputs[0], current.labels), reduced[0]
+
+    def _is_maximum_with_nothing(self, operation: Operation) -> bool:
+        """Whether it is the maximum with minus infinity, from which `jax.nn.softmax` starts."""
+        if operation.primitive is not lax.max_p:
+            return False
+        return any(operands.number(value, self._makers) == -math.inf for value in operation.inputs)
+
+    def _require_the_same_mask(self, operation: Operation, weights: Labelled, steps: Sequence[Step]) -> None:
+        """Match the zeroing of just those weights whose scores were masked, which matters only in a masked row."""
+        _whole(operation.outputs[0], weights.labels)
+        masks = [step for step in steps if step.operand is not None]
+        _require(len(masks) == 1 and masks[0].kind is not Kind.BIAS)
+        if operation.primitive is lax.mul_p:
+            (factor,) = [value for value in operation.inputs if value is not weights.value]
+            cast = operands.expression(factor, weights.labels, self._makers)
+            _require(cast.operation is not None and cast.operation.primitive is lax.convert_element_type_p)
+            again = Step(Kind.KEEP, factor.aval.dtype, 0.0, cast.operands[0])
+        else:
+            again = self._step(operation, weights)
+        _require(_have_one_mask(again, masks[0]) and again.number == 0)
+
+    def _value(self, product: Operation, weights: Labelled, key: Labelled, key_axis: int) -> tuple[Labelled, Labels]:
+        """The values that a product takes beside the weights, and the labels of its result."""
+        _require(product.primitive is lax.dot_general_p)
+        position = product.inputs.index(weights.value)
+        own = axes.sides(product)[position]
+        other = axes.sides(product)[1 - position]
+        batch, free, contracted = (tuple(weights.labels[axis] for axis in kind) for kind in own)
+        value = product.inputs[1 - position]
+        heads = axes.long_only([HEAD] * len(other.free), [value.shape[axis] for axis in other.free])
+        labelled = other.labels(self._before_widening(value), batch, heads, contracted)
+        _require(axes.named(contracted) == [key_axis] and axes.named(heads) == [HEAD])
+        _require(_sizes(labelled) == _sizes(key))
+        return labelled, (*batch, *heads, *free) if position else (*batch, *free, *heads)
+
+    def _before_widening(self, value: Value) -> Value:
+        """A 16-bit value that was widened to meet float32 weights, or else the value itself."""
+        maker = self._makers.get(value)
+        if maker is None or maker.primitive is not lax.convert_element_type_p or value.aval.dtype != np.float32:
+            return value
+        return maker.inputs[0]
+
+
+def _have_one_mask(first: Step, second: Step) -> bool:
+    """Whether two steps put their numbers in the same places."""
+    if first.operand is None or second.operand is None:
+        return False
+    return first.kind is second.kind and first.operand.key == second.operand.key
+
+
+def _whole(value: Value, labels: Labels) -> Labelled:
+    """A value that must be floats, as many as the scores are, and each with its own place."""
+    _require(len(labels) == len(value.shape) and jnp.issubdtype(value.aval.dtype, np.floating))
+    _require(value.aval.dtype.itemsize > 1)
+    _require(all(label is not None or size == 1 for label, size in zip(labels, value.shape)))
+    return Labelled(value, labels)
+
+
+def _sizes(labelled: Labelled) -> dict[int, object]:
+    return {label: size for label, size in zip(labelled.labels, labelled.value.shape) if label is not None}
+
+
+def _query_and_key(product: Operation, key_axis: int) -> tuple[Labelled, Labelled]:
+    """The operands of the first product. The key is the one whose only free axis the softmax is over."""
+    sides = axes.sides(product)
+    batch = tuple(range(len(sides[0].batch)))
+    first_free = len(batch)
+    query = None
+    key = None
+    for value, side in zip(product.inputs, sides):
+        labels = range(first_free, first_free + len(side.free))
+        first_free = labels.stop
+        free = axes.long_only(labels, [value.shape[axis] for axis in side.free])
+        labelled = side.labels(value, batch, free, (HEAD,) * len(side.contracted))
+        _require(labelled.labels.count(HEAD) == 1)
+        _require(suits_the_kernel(value.aval.dtype, value.shape[labelled.labels.index(HEAD)]))
+        if axes.named(free) == [key_axis]:
+            key = labelled
+        else:
+            query = labelled
+    if query is None or key is None:
+        raise _NoMatch
+    return query, key
+
+
+def _absorbing(steps: Sequence[Step]) -> float:
+    """The size from which a bias hides the scores. The kernel can only add, so each mask must be that large."""
+    least = math.inf
+    fills: list[float] = []
+    for step in steps:
+        if step.kind is Kind.SCALE:
+            least *= step.number
+            fills = [fill * step.number for fill in fills]
+        elif step.kind is Kind.BIAS:
+            least = min(least, absorbing(step.dtype))
+        elif step.kind is not Kind.CAST:
+            fills.append(step.number)
+    if least == math.inf:  # There is no bias, so that whatever is not zero is a mask.
+        least = LEAST_MASK
+    _require(all(fill <= -max(least, LEAST_MASK) for fill in fills))
+    return least

@@ -1,0 +1,261 @@
+"""Attention is found however it is spelled. The kernel cannot run here, so what cuDNN documents stands in for it."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import jaxship
+from helpers import DEFAULT, assert_close, call, export, long, module_of, quick, randn
+from jaxship import passes
+from jaxship.capture import attention
+from jaxship.capture.trace import capture
+from jaxship.core.model import all_signatures
+from jaxship.core.options import CompileOptions
+from jaxship.hlo import branches, cudnn
+from jaxship.ir import rewriting
+from jaxship.jax_compat import exports, lowering
+from jaxship_versions import all_targets, settings
+
+BF16 = jnp.bfloat16
+X = 2 * randn(3, 5, 32)
+MASK = np.array([[1, 1, 1, 0, 0], [0, 0, 0, 0, 0], [0, 0, 1, 1, 1]], bool)
+INPUTS = {"x": "f32[b,s,32]", "mask": "bool[b,s]"}
+
+
+def documented(query, key, value, *bias, scale, causal, window, biased):
+    assert not causal and not window and len(bias) == biased and query.dtype == key.dtype == value.dtype != np.float32
+    key, value = (jnp.repeat(x, query.shape[2] // key.shape[2], 2) for x in (key, value))
+    scores = scale * jnp.einsum("bthd,bshd->bhts", query, key, preferred_element_type=np.float32)
+    for each in bias:
+        assert each.dtype == query.dtype and each.shape[2:] == scores.shape[2:]
+        scores += each
+    return [jnp.einsum("bhts,bshd->bthd", jax.nn.softmax(scores), value).astype(query.dtype)]
+
+
+def cuda_branch(fn, params=None, inputs=INPUTS, **options):
+    """The kernels in a function after the passes, and its answer when they are run."""
+    options = CompileOptions(settings.resolve(target=DEFAULT), attention="fused", **options)
+    model = jaxship.Model(fn, params, inputs)
+    with attention.standing_in(fused=True):
+        captured = capture(all_signatures(model), model.params, print, half_io=False)
+    (region,) = passes.transform(captured, options, print, lambda *_: None).regions.values()
+    kernels = [each for each in rewriting.walk(region) if each.primitive is attention.kernel_p]
+    weights = {source: source.read() for source in region.sources()}
+    rules = ((attention.kernel_p, lowering.rule_from_function(documented)),)
+    exported = exports.export(lambda *x: region.run(weights, x), region.input_specs(), ["cuda"], rules)
+    opted_out = (jax.export.DisabledSafetyCheck.platform(),)
+    (answer,) = dataclasses.replace(exported, disabled_safety_checks=opted_out).call(X, MASK)
+    return kernels, np.asarray(answer)
+
+
+def heads(x, dtype=BF16):
+    q = x.reshape(*x.shape[:2], 4, 8).astype(dtype)
+    return q, jnp.flip(q, -1), jnp.sin(q)
+
+
+def by_hand(adjust, softmax=jax.nn.softmax, dtype=BF16):
+    def fn(x, mask):
+        q, k, v = heads(x, dtype)
+        scores = jnp.einsum("bqhd,bkhd->bhqk", q, k, preferred_element_type=np.float32) / jnp.sqrt(8)
+        weights = softmax(adjust(scores, mask[:, None, None]))
+        return jnp.einsum("bhqk,bkhd->bqhd", weights.astype(dtype), v).astype(np.float32)
+
+    return fn
+
+
+def own_softmax(scores):
+    powers = jnp.exp(scores - scores.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def causal(scores):
+    return jnp.arange(scores.shape[-1]) <= jnp.arange(scores.shape[-1])[:, None]
+
+
+def slopes(scores):
+    return jnp.arange(4.0)[:, None, None] * (jnp.arange(scores.shape[-1]) + 3000.0)
+
+
+def with_matmul(x, mask):
+    q, k, v = (each.swapaxes(1, 2) for each in heads(x))
+    scores = (q @ k.swapaxes(-1, -2)).astype(np.float32) * 8**-0.5
+    return jax.nn.softmax(jnp.where(mask[:, None, None], scores, -1e9)) @ v
+
+
+def keys_first(x, mask):
+    q, k, v = heads(x / 2)
+    weights = jax.nn.softmax(jnp.einsum("bkhd,bqhd->kbqh", k, q), axis=0)
+    return jnp.einsum("bkhd,kbqh->dqbh", v, weights).astype(np.float32)
+
+
+def grouped(implementation):
+    def fn(x, mask):
+        q, k, v = heads(x)
+        options = {"mask": mask[:, None, None], "is_causal": True, "implementation": implementation}
+        return jax.nn.dot_product_attention(q, k[:, :, :2], v[:, :, :2], **options).astype(np.float32)
+
+    return fn
+
+
+def one_key_head(x, mask):
+    q, k, v = heads(x / 2)
+    weights = jax.nn.softmax(jnp.einsum("bqhd,bkd->bhqk", q, k[:, :, 0]))
+    return jnp.einsum("bhqk,bkd->bqhd", weights, v[:, :, 0]).astype(np.float32)
+
+
+masked = by_hand(lambda s, m: jnp.where(m, s, -1e9))
+
+
+def softmax_where(x, mask):
+    return by_hand(lambda s, m: s, lambda s: jax.nn.softmax(s, where=mask[:, None, None]))(x, mask)
+
+
+SPELLINGS = {
+    "plain": by_hand(lambda s, m: s),
+    "where": masked,
+    "small fill": by_hand(lambda s, m: jnp.where(~m, -1e4, s), own_softmax),
+    "infinite fill": by_hand(lambda s, m: jnp.where(m, s, -np.inf)),
+    "added": by_hand(lambda s, m: s + (1 - m) * -1e9),
+    "added least": by_hand(lambda s, m: s + jnp.where(m, 0, np.finfo("f4").min), dtype=np.float16),
+    "added small": by_hand(lambda s, m: s - (1 - m) * 1e4),
+    "two masks": by_hand(lambda s, m: jnp.where(causal(s), jnp.where(m, s, -1e9), -1e30)),
+    "bias and mask": by_hand(lambda s, m: jnp.where(m & causal(s), s + slopes(s), -1e30) / 2),
+    "softmax where": softmax_where,
+    "matmul": with_matmul,
+    "keys first": keys_first,
+    "grouped": grouped("xla"),
+    "one key head": one_key_head,
+    "mapped": lambda x, m: jax.vmap(jax.jit(masked), (0, None))(jnp.stack([x, -x]), m),
+    "in a loop": lambda x, m: lax.fori_loop(0, 2, lambda _, x: masked(x, m).reshape(x.shape), x),
+}
+USUAL = ("where", "added", "bias and mask", "grouped", "in a loop")
+
+
+@pytest.mark.parametrize("name", [name if name in USUAL else long(name) for name in SPELLINGS])
+@quick
+def test_the_kernel_gives_jaxs_answer_also_in_a_wholly_masked_row(name):
+    kernels, answer = cuda_branch(SPELLINGS[name])
+    assert len(kernels) == 1
+    assert_close(answer, jax.jit(SPELLINGS[name])(X, MASK), 4e-2)
+
+
+@quick
+def test_a_call_for_cudnn_gets_one_kernel_and_a_bias_that_its_heads_share():
+    for implementation in ("cudnn", "xla"):
+        (kernel,), answer = cuda_branch(grouped(implementation))
+        query, key, _, bias = kernel.inputs
+        assert (query.shape[2], key.shape[2], bias.shape[1]) == (4, 2, 1)
+        assert_close(answer, jax.jit(grouped("xla"))(X, MASK), 4e-2)
+
+
+def flax_linen():
+    import flax.linen as nn
+
+    layer = nn.MultiHeadDotProductAttention(4, dtype=BF16)
+    return lambda p, x, m: layer.apply(p, x / 2, mask=nn.make_attention_mask(m, m)), layer.init(jax.random.key(0), X)
+
+
+def flax_nnx():
+    from flax import nnx
+
+    graph, state = nnx.split(nnx.MultiHeadAttention(4, 32, dtype=BF16, decode=False, rngs=nnx.Rngs(0)))
+    return lambda p, x, m: nnx.merge(graph, p)(x / 2, mask=m[:, None, None]), state
+
+
+def equinox():
+    import equinox as eqx
+
+    layer = eqx.nn.MultiheadAttention(4, 32, dtype=BF16, key=jax.random.key(0))
+    leaves, rest = eqx.partition(layer, eqx.is_array)
+    leaves, structure = jax.tree.flatten(leaves)
+
+    def fn(p, x, m):
+        layer = eqx.combine(structure.unflatten(p), rest)
+        return jax.vmap(lambda x, m: layer(x, x, x, m[:, None] & m))(x.astype(BF16), m)
+
+    return fn, leaves
+
+
+def haiku():
+    import haiku as hk
+
+    def attend(x, m):
+        layer = hk.MultiHeadAttention(4, 8, w_init=hk.initializers.VarianceScaling())
+        return layer(*[x.astype(BF16) / 2] * 3, m[:, None, None])
+
+    transformed = hk.without_apply_rng(hk.transform(attend))
+    return transformed.apply, transformed.init(jax.random.key(0), X, MASK)
+
+
+def keras_layer(dropout):
+    import keras
+
+    layer = keras.layers.MultiHeadAttention(4, 8, dropout=dropout, dtype="mixed_bfloat16")
+    layer(X, X)
+    others = [variable.value for variable in layer.non_trainable_variables]
+
+    def fn(p, x, m):
+        return layer.stateless_call(p, others, x, x, attention_mask=m[:, None] & m[:, :, None])[0]
+
+    return fn, [variable.value for variable in layer.trainable_variables]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "build", [flax_linen, flax_nnx, equinox, haiku, lambda: keras_layer(0.0), lambda: keras_layer(0.1)]
+)
+def test_each_frameworks_layer_is_fused_and_its_projections_are_merged(build):
+    fn, params = build()
+    kernels, answer = cuda_branch(fn, params)
+    assert len(kernels) == 1
+    assert_close(np.float32(answer), np.float32(jax.jit(fn)(params, X, MASK)), 6e-2)
+    assert "merge_products" in export(fn, INPUTS, params).passes
+
+
+def with_its_weights(x, mask):
+    kept = []
+    return by_hand(lambda s, m: s, lambda s: kept.append(jax.nn.softmax(s)) or kept[0])(x, mask) + kept[0].max()
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        by_hand(lambda s, m: s, dtype=np.float32),
+        by_hand(lambda s, m: 30 * jnp.tanh(s / 30)),
+        by_hand(lambda s, m: jnp.where(m, s, 0)),
+        by_hand(lambda s, m: s * m),
+        by_hand(lambda s, m: jnp.where(causal(s), s, -1e4) - 1e4 * (1 - m)),
+        by_hand(lambda s, m: s, lambda s: jax.nn.softmax(s, axis=-2)),
+        by_hand(lambda s, m: s, lambda s: jax.nn.softmax(s) * causal(s)),
+        by_hand(lambda s, m: s, lambda s: (e := jnp.exp(s - s.max(-1, keepdims=True))) / e.sum(-1)[:, :, None]),
+        with_its_weights,
+    ],
+)
+@quick
+def test_what_the_kernel_would_compute_otherwise_is_left_alone(fn):
+    assert "find_attention" not in export(fn, INPUTS, attention="fused").passes
+
+
+@quick
+def test_by_default_it_is_fused_just_where_the_official_image_can_run_it():
+    fused = [
+        each.name for each in all_targets()[4:] if "find_attention" in export(masked, INPUTS, target=each.name).passes
+    ]
+    assert fused == ["tf-2.20", "tf-2.21"]
+    for options in ({"attention": "portable"}, {"platforms": "cpu"}, {"disabled_checks": "platform"}):
+        assert "find_attention" not in export(masked, INPUTS, target="tf-2.20", **options).passes
+    assert any("Ampere" in notice for notice in export(grouped("cudnn"), INPUTS, target="tf-2.20").notices)
+
+
+def test_float32_attention_fuses_under_bfloat16_products_and_the_cpu_keeps_its_operations():
+    fn = by_hand(lambda s, m: jnp.where(m, s / math.pi, -1e9), dtype=np.float32)
+    result = export(fn, INPUTS, precision="bfloat16", attention="fused")
+    module = module_of(result)
+    (kernel,) = module.custom_calls(cudnn.BIASED_CALL)
+    assert [kernel in branches.reachable(module, ("cuda", "cpu"), name) for name in ("cuda", "cpu")] == [True, False]
+    assert_close(call(result, x=X, mask=MASK), fn(X, MASK), 5e-2)
