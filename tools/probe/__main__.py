@@ -19,7 +19,7 @@ from jaxship_versions import serialization
 from jaxship_versions.stamp import PLATFORMS
 from jaxship_versions.targets import Target, all_targets, find_target, version_tuple
 from tools import plain_errors
-from tools.probe import batching, flags, programs
+from tools.probe import batching, flags, linked, programs
 from tools.probe.measure import failure, has_persistent_cache, transposes_matrices
 
 # Each release's wheel, and whether the TF Serving built on it links XLA for the GPU, by its model_servers/BUILD.
@@ -115,6 +115,7 @@ def measure(release: str) -> tuple[dict[str, Any], Any]:
         "safe_batching": safe_batching,
         "xla_flags": {"cpu": cpu_flags, "cuda": cuda_flags},
         "mappings_per_shape": mappings,
+        "op_wheels": linked.WHEELS[release],
     }
     return record, ops
 
@@ -158,6 +159,14 @@ def render(measured: list[tuple[dict[str, Any], Any]]) -> dict[str, str]:
     return {"targets.json": f"[\n{records}\n]\n", "tensorflow_ops.json": "{\n" + ",\n".join(parts) + "\n}\n"}
 
 
+def render_linked() -> str:
+    """The ops of each version of a package that some image links."""
+    parts = []
+    for package, version in linked.BUILT_FOR:
+        parts.append(f'"{package}=={version}": {_lines(op_table(linked.ops(package, version)))}')
+    return "{\n" + ",\n".join(parts) + "\n}\n"
+
+
 @click.command()
 @click.option("--check", is_flag=True, help="Write nothing, and exit 1 if the registry differs from the releases.")
 @click.option("--device", type=click.Choice(DEVICES), default="cpu", help="On a GPU, it measures capabilities alone.")
@@ -173,6 +182,7 @@ def main(check: bool, device: str, names: tuple[str, ...], tensorflow: str | Non
         files = {"gpu.json": json.dumps(dict(sorted(known.items())), indent=2) + "\n"}
     else:
         files = render([measure(release) for release in RELEASES])
+        files["linked_ops.json"] = render_linked()
     stale = [
         name for name, text in files.items() if not (REGISTRY / name).exists() or (REGISTRY / name).read_text() != text
     ]

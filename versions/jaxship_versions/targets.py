@@ -95,6 +95,8 @@ class Target:
     """For "cpu" and "cuda", what goes into `XLA_FLAGS` on that device. A flag that a release does not know stops it."""
     mappings_per_shape: int = 0
     """The memory mappings that each compiled shape of a small encoder takes for good on a CPU, under those flags."""
+    op_wheels: Mapping[str, str] = field(default_factory=dict)
+    """For the packages whose ops its image links, the version of the wheel that loads into this release."""
     gpu_evidence: Mapping[str, str] = field(default_factory=dict)
     """For each capability that has been tried on a GPU, the target whose result stands for this one."""
 

@@ -1,10 +1,10 @@
-"""The TensorFlow ops of each target, with their attributes, read from `tensorflow_ops.json`."""
+"""The ops of each target's server, with their attributes, from `tensorflow_ops.json` and `linked_ops.json`."""
 
 import functools
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 from jaxship_versions.targets import Target
 
@@ -23,10 +23,34 @@ Ops: TypeAlias = Mapping[str, Mapping[str, Attribute]]
 def _tables() -> dict[str, Ops]:
     tables: dict[str, Ops] = {}
     current: Ops = {}
-    for name, changes in json.loads(Path(__file__).with_name("tensorflow_ops.json").read_bytes()).items():
+    for name, changes in _read_json("tensorflow_ops.json").items():
         current = tables[name] = {op: attrs for op, attrs in {**current, **changes}.items() if attrs is not None}
     return tables
 
 
+@functools.cache
 def ops_of(target: Target) -> Ops:
-    return _tables()[target.name]
+    """Every op that the target's server has: TensorFlow's own, and those of the packages that it links."""
+    ops = dict(_tables()[target.name])
+    for linked in _linked_ops(target).values():
+        ops.update(linked)
+    return ops
+
+
+@functools.cache
+def linked_packages(target: Target) -> Mapping[str, str]:
+    """For each op that the target's server has and its TensorFlow lacks, the package that it is from."""
+    packages = {}
+    for package, ops in _linked_ops(target).items():
+        packages.update(dict.fromkeys(ops, package))
+    return packages
+
+
+def _linked_ops(target: Target) -> dict[str, Ops]:
+    """The ops that the target's server links, by package."""
+    by_requirement = _read_json("linked_ops.json")
+    return {package: by_requirement[f"{package}=={version}"] for package, version in target.image.linked.items()}
+
+
+def _read_json(name: str) -> Any:
+    return json.loads(Path(__file__).with_name(name).read_bytes())

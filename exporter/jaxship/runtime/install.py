@@ -1,10 +1,12 @@
 """Finding a target's TensorFlow: one that the user points to, or the release's own wheel, fetched once."""
 
+import contextlib
 import importlib.metadata
 import platform
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -48,6 +50,19 @@ def libraries(release: str, installed: PathLike | None = None, on: Gpu | None = 
     return _find_libraries(folder) or _fetch(release, folder, bool(on))
 
 
+def wheel(package: str, version: str) -> Path:
+    """The folder that holds another package's wheel, which is fetched if it is not here yet."""
+    folder = cache_folder() / f"{package}-{version}-{sys.platform}-{platform.machine()}"
+    if folder.is_dir():
+        return folder
+    fix = "set UV_DEFAULT_INDEX to your package mirror, or point with --tensorflow to an environment that has it"
+    with _fetching(f"{package} {version}", f"fetching {package} {version} (once)", fix) as staged:
+        if not folder.is_dir():  # Another process may have fetched it while we waited.
+            _install([f"{package}=={version}"], staged)
+            reveal(staged, folder)
+    return folder
+
+
 def cache_folder() -> Path:
     """Where fetched releases are kept."""
     return Path(settings.cache_folder() or platformdirs.user_cache_dir("jaxship")).expanduser().absolute()
@@ -78,39 +93,45 @@ def _keep_only_libraries(package: Path) -> None:
             path.unlink()
 
 
-def _fetch(release: str, folder: Path, gpu: bool) -> list[Path]:
-    """Install a release's wheel as `folder`, whole or not at all, and return its libraries."""
+def _install(requirements: list[str], staged: Path) -> None:
+    """Unpack some wheels into the folder `staged`, without their dependencies."""
     from uv import find_uv_bin
 
-    cache = folder.parent
+    command = [find_uv_bin(), "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:", *requirements]
+    command += ["--python", sys.executable, "--python-version", WHEEL_PYTHON, "--target", str(staged)]
+    command += ["--no-cache"]  # Our cache holds the one copy that is needed.
+    # Outside the user's project, whose uv constraints are about their code, not this runtime.
+    subprocess.run(command, check=True, capture_output=True, cwd=cache_folder(), timeout=_FETCH_SECONDS)
 
-    def install(requirements: list[str], staged: Path) -> None:
-        command = [find_uv_bin(), "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:", *requirements]
-        command += ["--python", sys.executable, "--python-version", WHEEL_PYTHON, "--target", str(staged)]
-        command += ["--no-cache"]  # `folder` is the one copy that is needed.
-        # Outside the user's project, whose uv constraints are about their code, not this runtime.
-        subprocess.run(command, check=True, capture_output=True, cwd=cache, timeout=_FETCH_SECONDS)
 
-    has_a_cpu_wheel = platform.machine() in ("x86_64", "AMD64")
-    package = "tensorflow-cpu" if has_a_cpu_wheel and not gpu else "tensorflow"
-    size = "with NVIDIA's libraries (about 3 GB, once)" if gpu else "(about 250 MB, once)"
+@contextlib.contextmanager
+def _fetching(what: str, step: str, fix: str) -> Iterator[Path]:
+    """A folder to install into, while no other process fetches. A failure in the block becomes the user's error."""
+    cache = cache_folder()
     try:
-        with progress.step(f"fetching TensorFlow {release} {size}"), staging(cache) as staged, locked(cache):
-            if not _find_libraries(folder):  # Another process may have fetched it while we waited.
-                install([f"{package}=={release}"], staged)
-                if gpu:
-                    install(_nvidia_requirements(staged), staged)
-                else:
-                    _keep_only_libraries(staged / "tensorflow")
-                shutil.rmtree(folder, ignore_errors=True)
-                reveal(staged, folder)
+        with progress.step(step), staging(cache) as staged, locked(cache):
+            yield staged
     except (OSError, subprocess.SubprocessError) as error:
         output = getattr(error, "stderr", None) or b""
         reason = output.decode(errors="replace").strip() or str(error)
-        raise JaxshipError(
-            f"cannot fetch {package} {release}: {reason}",
-            fix="point to an installed one with --tensorflow, or set UV_DEFAULT_INDEX to your package mirror",
-        ) from None
+        raise JaxshipError(f"cannot fetch {what}: {reason}", fix=fix) from None
+
+
+def _fetch(release: str, folder: Path, gpu: bool) -> list[Path]:
+    """Install a release's wheel as `folder`, whole or not at all, and return its libraries."""
+    has_a_cpu_wheel = platform.machine() in ("x86_64", "AMD64")
+    package = "tensorflow-cpu" if has_a_cpu_wheel and not gpu else "tensorflow"
+    size = "with NVIDIA's libraries (about 3 GB, once)" if gpu else "(about 250 MB, once)"
+    fix = "point to an installed one with --tensorflow, or set UV_DEFAULT_INDEX to your package mirror"
+    with _fetching(f"{package} {release}", f"fetching TensorFlow {release} {size}", fix) as staged:
+        if not _find_libraries(folder):  # Another process may have fetched it while we waited.
+            _install([f"{package}=={release}"], staged)
+            if gpu:
+                _install(_nvidia_requirements(staged), staged)
+            else:
+                _keep_only_libraries(staged / "tensorflow")
+            shutil.rmtree(folder, ignore_errors=True)
+            reveal(staged, folder)
     found = _find_libraries(folder)
     if not found:
         raise JaxshipError(f"the {package} {release} wheel for this machine has no C++ libraries; use --tensorflow")

@@ -21,8 +21,8 @@ import numpy as np
 
 from jaxship.core import Array, JaxshipError, PathLike, UsageError, dtypes
 from jaxship.formats import SavedModel, layout
-from jaxship.formats.wire_pb2 import ConfigProto, RunOptions, SignatureDef
-from jaxship.runtime import branches, install, worker
+from jaxship.formats.wire_pb2 import ConfigProto, OpList, RunOptions, SignatureDef
+from jaxship.runtime import branches, install, linked_ops, worker
 from jaxship.runtime import gpu as gpus
 from jaxship.runtime.child import Child, Died
 from jaxship_versions import find_target, settings, version_tuple
@@ -178,6 +178,7 @@ class TensorFlow(contextlib.AbstractContextManager["TensorFlow"]):
 
         A graph that is spread over several `cpu_devices` passes tensors between them as it would to a GPU.
         """
+        self._load_linked_ops(folder)
         config = ConfigProto(device_count={"CPU": cpu_devices}).SerializeToString()
         with contextlib.ExitStack() as stack:
             if self.runtime.gpu:
@@ -191,6 +192,11 @@ class TensorFlow(contextlib.AbstractContextManager["TensorFlow"]):
             reply, _ = self.request({"do": "load", "path": str(folder), "config": config.hex()})
         return Session(self, reply["model"], reply["seconds"])
 
+    def load_ops(self, libraries: Sequence[Path]) -> OpList:
+        """Load those of some op libraries that fit this TensorFlow, and return every op that it then has."""
+        _, (ops, _) = self.request({"do": "load_ops", "paths": [str(path) for path in libraries]})
+        return OpList.FromString(ops)
+
     def request(self, message: worker.Message, blobs: Sequence[bytes] = ()) -> worker.Reply:
         """Send the worker a message and return its reply, starting it again first if it has crashed."""
         with self._lock:
@@ -199,6 +205,21 @@ class TensorFlow(contextlib.AbstractContextManager["TensorFlow"]):
                 self.child = self._spawn()
             _ = self.version  # The first use checks the release and the device.
         return self._exchange(message, blobs)
+
+    def _load_linked_ops(self, folder: Path) -> None:
+        """Give this TensorFlow the ops of a model that a server would have linked."""
+        try:
+            target = find_target(self.runtime.target)
+            used = linked_ops.used_by(SavedModel(folder), target)
+        except JaxshipError:  # The release is not measured yet, or the model is one for TensorFlow to refuse.
+            return
+        if not used:
+            return
+        libraries = []
+        for package in sorted(set(used.values())):
+            libraries += linked_ops.libraries(package, target.op_wheels.get(package), self._libraries[0].parent)
+        registered = {op.name for op in self.load_ops(libraries).op}
+        linked_ops.require_loaded(used, registered, target)
 
     def _spawn(self) -> Child:
         # -I and -S keep this Python's packages out of the worker.

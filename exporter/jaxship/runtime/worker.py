@@ -70,6 +70,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "StringCopy": (None, _P, c_char_p, c_size_t),
     "StringGetDataPointer": (_P, _P),
     "StringGetSize": (c_size_t, _P),
+    "LoadLibrary": (_P, c_char_p, _P),
     "GetAllOpList": (POINTER(Buffer),),
     "NewBuffer": (POINTER(Buffer),),
     "GraphVersions": (None, _P, POINTER(Buffer), _P),
@@ -151,6 +152,12 @@ class TensorFlow:
         self._api.GraphVersions(self._api.NewGraph(), versions, self._status)
         buffers = (self._api.GetAllOpList().contents, versions.contents)
         return {}, [_read(buffer.data, buffer.length) for buffer in buffers]
+
+    def load_ops(self, request: Message, blobs: list[bytes]) -> Reply:
+        """Load those of the op libraries at "paths" that fit this build, and then `describe` it."""
+        for path in request["paths"]:
+            self._api.LoadLibrary(os.fsencode(path), self._status)
+        return self.describe(request, blobs)
 
     def load(self, request: Message, blobs: list[bytes]) -> Reply:
         """Load the SavedModel at "path". The reply's "model" names it in later requests."""
