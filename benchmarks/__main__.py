@@ -23,6 +23,7 @@ PARTS = {
     "serve": "benchmarks.report:serve",
     "mixed": "benchmarks.report:mixed",
     "traffic": "benchmarks.report:under_load",
+    "startup": "benchmarks.startup:sections",
     "text": "benchmarks.report:tokenizing",
     "narrow": "benchmarks.report:narrowed",
     "other": "benchmarks.report:other",
