@@ -123,6 +123,8 @@ def _padding_rows(signature: dict[str, Any]) -> list[list[str]]:
 
 
 def _print_weights(weights: list[dict[str, Any]], everything: bool) -> None:
+    variable_count = len(weights)
+    weights = [weight for variable in weights for weight in variable["parts"] or [variable]]
     shown = sorted(weights, key=lambda weight: weight["bytes"], reverse=True)
     if not everything:
         shown = shown[:_WEIGHTS_SHOWN]
@@ -130,7 +132,8 @@ def _print_weights(weights: list[dict[str, Any]], everything: bool) -> None:
     for weight in shown:
         rows.append([weight["name"], f"{weight['dtype']}{weight['shape']}", output.size(weight["bytes"])])
     total_bytes = sum(weight["bytes"] for weight in weights)
-    rows.append([f"{len(weights)} in all", "", output.size(total_bytes)])
+    grouping = f"in {variable_count} variables" if variable_count < len(weights) else ""
+    rows.append([f"{len(weights)} in all", grouping, output.size(total_bytes)])
     output.print_table(["weight", "type", "size"], rows)
 
 

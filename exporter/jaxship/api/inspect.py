@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from jaxship.core import DEFAULT_SIGNATURE, PathLike, UsageError, dtypes
-from jaxship.formats import SavedModel, stored, stored_buckets, tensors
+from jaxship.formats import SavedModel, joined_weights, stored, stored_buckets, tensors
 from jaxship.formats.inspection import InspectedSignature, Inspection, ManifestInfo, WeightInfo
 from jaxship.hlo.gate import graph
 from jaxship.pipeline import isolation
@@ -124,10 +124,12 @@ def _signatures(model: SavedModel) -> dict[str, InspectedSignature]:
 
 
 def _weights(model: SavedModel) -> list[WeightInfo]:
+    joined = joined_weights.read(model)
     weights = []
     for name, entry in model.variables.items():
-        shape = list(tensors.shape_of(entry.shape))
-        weights.append(WeightInfo(name, dtypes.describe_enum(entry.dtype), shape, entry.size))
+        dtype = dtypes.describe_enum(entry.dtype)
+        parts = [WeightInfo(part.name, dtype, list(part.shape), part.bytes) for part in joined.get(name, [])]
+        weights.append(WeightInfo(name, dtype, list(tensors.shape_of(entry.shape)), entry.size, parts))
     return weights
 
 

@@ -13,8 +13,9 @@ from jaxship.analysis.non_finite import Constants
 from jaxship.core import Array, Source, dtypes, samples
 from jaxship.core.coverage import Coverage
 from jaxship.core.problems import Rejection
+from jaxship.core.regrouped import Joined
 from jaxship.core.sources import Bits
-from jaxship.ir import builder
+from jaxship.ir import builder, opened
 from jaxship.lower.compiled import Compiled
 from jaxship.passes.variables import Variable
 from jaxship.reference.answers import Arrays
@@ -52,11 +53,13 @@ class FiniteCheck:
             if constants.uses_of_infinity:
                 self._require_harmless_infinity(trials, "a constant", constants.uses_of_infinity[0].location)
 
-    def watched(self, source: Source, variable: Variable) -> Source:
+    def watched(self, variable: Variable) -> Source:
         """A variable's values, which are checked as they are read."""
-        return _Watched(self, source, variable)
+        if isinstance(variable.source, Joined):
+            return variable.source.with_leaves(_Watched(self, part) for part in variable.parts)
+        return _Watched(self, variable)
 
-    def look_into(self, source: Source, variable: Variable, *, has_nan: bool) -> None:
+    def look_into(self, variable: Variable, *, has_nan: bool) -> None:
         """Judge a variable that is not finite: the checkpoint's fault, a mask, or something that `where` discards."""
         if not self._weights_checked:
             self._weights_checked = True
@@ -67,8 +70,8 @@ class FiniteCheck:
                     self._require_harmless_infinity(trials, _listed(infinite))
         if not has_nan:
             return
-        for entry in self._compiled.entries.values():
-            if Constants(builder.expanded(entry.region), [source]).spoiled:
+        for region in variable.origin_regions:
+            if Constants(builder.expanded(opened.closed(region)), [variable.origin]).spoiled:
                 _reject(f"variable {variable.name!r}, which is computed from weights alone, holds NaN")
 
     def _weights_where(self, test: np.ufunc) -> list[str]:
@@ -124,9 +127,9 @@ class FiniteCheck:
 class _Watched(Source):
     """A variable's values. Reading them tells the check of the first NaN, and of the first infinity without one."""
 
-    def __init__(self, check: FiniteCheck, source: Source, variable: Variable) -> None:
+    def __init__(self, check: FiniteCheck, variable: Variable) -> None:
         super().__init__(variable.name, variable.source.shape, variable.source.dtype)
-        self._look = functools.partial(check.look_into, source, variable)
+        self._look = functools.partial(check.look_into, variable)
         self._stored = variable.source
 
     def chunks(self) -> Iterator[Array]:

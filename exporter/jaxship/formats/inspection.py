@@ -38,6 +38,8 @@ class WeightInfo(Struct, frozen=True):
     dtype: str
     shape: list[int]
     bytes: int
+    parts: list["WeightInfo"] = []
+    """The weights that share it, if it is a packed or a merged one."""
 
 
 class Waste(Struct, frozen=True):

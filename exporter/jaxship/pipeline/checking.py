@@ -37,7 +37,7 @@ def check(
     else:
         finite = FiniteCheck(compiled, trials_by_signature)
         finite.require_finite_program()
-        variables = {source: finite.watched(source, variable) for source, variable in compiled.variables.items()}
+        variables = {source: finite.watched(variable) for source, variable in compiled.variables.items()}
     for trials in trials_by_signature.values():
         empty_sizes.require_right(trials)
     return Checked(compiled, trials_by_signature, variables)
