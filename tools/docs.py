@@ -57,6 +57,27 @@ def _on_cuda(target: Target, capability: Capability) -> str:
     return f"{'yes' if target.can(capability, 'cuda') else 'no'}, {evidence}"
 
 
+def _images() -> str:
+    rows = []
+    for target in all_targets():
+        image = target.image
+        if not image.exists:
+            rows.append([target.name, "none known", "", "", "", ""])
+            continue
+        capabilities = ", ".join(image.compute_capabilities)
+        rows.append([target.name, image.tag, image.cuda, image.cudnn, capabilities, image.linked["tensorflow-text"]])
+    return table(["Target", "Image", "CUDA", "cuDNN", "Compute capabilities", "TF Text"], rows)
+
+
+def _xla_flags() -> str:
+    rows = []
+    for target in all_targets():
+        on_any_device = " ".join(f"`{flag}`" for flag in target.xla_flags["cpu"])
+        on_a_gpu = " ".join(f"`{flag}`" for flag in target.xla_flags["cuda"])
+        rows.append([target.name, on_any_device, target.mappings_per_shape, on_a_gpu])
+    return table(["Target", "On any device", "Mappings for each shape", "On a GPU too"], rows)
+
+
 def sections() -> list[tuple[str, str, str]]:
     targets = [
         [
@@ -91,6 +112,8 @@ def sections() -> list[tuple[str, str, str]]:
             "capabilities",
             table(["Capability", "The release can run"], [[f"`{c}`", CAPABILITIES[c]] for c in Capability]),
         ),
+        ("targets.md", "images", _images()),
+        ("targets.md", "flags", _xla_flags()),
         ("targets.md", "versions", table(["Version", "Adds"], [[v.number, v.summary] for v in serialization.VERSIONS])),
         (
             "rewrites.md",
