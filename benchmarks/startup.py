@@ -59,7 +59,7 @@ def _seconds_to_ready(model: SavedModel, runtime: Runtime, threads: int) -> floa
     with runtime.start() as process, ThreadPoolExecutor(threads) as pool:
         _ = process.version  # The libraries are loaded before the clock starts.
         started = time.perf_counter()
-        session = process.load(model.folder)
+        session = process.load(model.folder, for_warmup=True)
 
         def send(request: Probe) -> None:
             session.call(model.meta.signature_def[request.signature], request.inputs)

@@ -36,5 +36,5 @@ def _print_images() -> None:
             continue
         linked = ", ".join(f"{package} {version}" for package, version in image.linked.items())
         capabilities = " ".join(image.compute_capabilities)
-        rows.append([target.name, image.name(gpu=False), image.cuda, image.cudnn, capabilities, linked])
+        rows.append([target.name, image.name(gpu=False), str(image.cuda), str(image.cudnn), capabilities, linked])
     output.print_table(["target", "official image", "cuda", "cudnn", "compute capabilities", "linked ops"], rows)

@@ -12,7 +12,7 @@ from pathlib import Path
 from jaxship.core import JaxshipError, PathLike, UsageError, notices, suggest
 from jaxship.deployment import server_flags
 from jaxship.deployment.server_choice import Check, choose_server
-from jaxship.formats import SavedModel, batch_function, layout
+from jaxship.formats import SavedModel, batch_function, early_requests, layout
 from jaxship.formats.storage.local import LocalFolder
 from jaxship.release.versions import Version, base_folder, examine, list_versions
 from jaxship_versions.targets import Target, find_target
@@ -105,14 +105,10 @@ class Plan:
     @functools.cached_property
     def warmup_threads(self) -> int:
         """How many of a version's warmup requests run at once."""
-        if server_flags.of_the_session(self.user_flags) or not all(map(warms_side_by_side, self.saved)):
+        may_overlap = all(early_requests.warms_side_by_side(model.meta.graph_def) for model in self.saved)
+        if server_flags.of_the_session(self.user_flags) or not may_overlap:
             return 1
         return WARMUP_THREADS
-
-
-def warms_side_by_side(model: SavedModel) -> bool:
-    """Whether every shape is compiled when warmup requests overlap. A queue would merge them into other shapes."""
-    return not any(node.op == batch_function.OP for node in model.meta.graph_def.node)
 
 
 def model_name(base: Path) -> str:

@@ -20,12 +20,13 @@ import msgspec
 import numpy as np
 
 from jaxship.core import Array, JaxshipError, PathLike, UsageError, dtypes
-from jaxship.formats import SavedModel, layout
+from jaxship.core.buckets import MAX_WARMUP_RECORDS
+from jaxship.formats import SavedModel, early_requests, layout
 from jaxship.formats.wire_pb2 import ConfigProto, OpList, RunOptions, SignatureDef
 from jaxship.runtime import branches, install, linked_ops, worker
 from jaxship.runtime import gpu as gpus
 from jaxship.runtime.child import Child, Died
-from jaxship_versions import find_target, settings, version_tuple
+from jaxship_versions import all_targets, find_target, settings, version_tuple
 from jaxship_versions.declarations import parse_choice
 
 DEFAULT_TIMEOUT = 600.0
@@ -173,12 +174,19 @@ class TensorFlow(contextlib.AbstractContextManager["TensorFlow"]):
             raise gpus.unused(package, self.child.log())
         return version
 
-    def load(self, folder: Path, *, cpu_devices: int = 1) -> Session:
+    def load(self, folder: Path, *, cpu_devices: int = 1, for_warmup: bool = False) -> Session:
         """Load a SavedModel. On a GPU, it is loaded in such a way that it cannot run anywhere else.
 
-        A graph that is spread over several `cpu_devices` passes tensors between them as it would to a GPU.
+        A graph that is spread over several `cpu_devices` passes tensors between them as it would to a GPU. A batched
+        model sends its first requests around its queues. Unless it is loaded `for_warmup`, those are counted off here,
+        so that every request takes the way of a warm server's clients.
         """
-        self._load_linked_ops(folder)
+        try:
+            model = SavedModel(folder)
+        except JaxshipError:  # TensorFlow is left to say what is wrong with it.
+            model = None
+        if model:
+            self._load_linked_ops(model)
         config = ConfigProto(device_count={"CPU": cpu_devices}).SerializeToString()
         with contextlib.ExitStack() as stack:
             if self.runtime.gpu:
@@ -190,6 +198,8 @@ class TensorFlow(contextlib.AbstractContextManager["TensorFlow"]):
                 link.symlink_to(folder)
                 folder = link
             reply, _ = self.request({"do": "load", "path": str(folder), "config": config.hex()})
+        if model and not for_warmup:
+            self._count_off_early_requests(model, reply["model"])
         return Session(self, reply["model"], reply["seconds"])
 
     def load_ops(self, libraries: Sequence[Path]) -> OpList:
@@ -206,13 +216,20 @@ class TensorFlow(contextlib.AbstractContextManager["TensorFlow"]):
             _ = self.version  # The first use checks the release and the device.
         return self._exchange(message, blobs)
 
-    def _load_linked_ops(self, folder: Path) -> None:
+    def _count_off_early_requests(self, model: SavedModel, handle: int) -> None:
+        for tensor in early_requests.tests(model.meta.graph_def):
+            message = {"do": "run", "model": handle, "feeds": [], "fetches": [tensor], "repeat": 1}
+            for _ in range(MAX_WARMUP_RECORDS):
+                _, (is_early,) = self.request(message)
+                if not any(is_early):
+                    break
+
+    def _load_linked_ops(self, model: SavedModel) -> None:
         """Give this TensorFlow the ops of a model that a server would have linked."""
-        try:
-            target = find_target(self.runtime.target)
-            used = linked_ops.used_by(SavedModel(folder), target)
-        except JaxshipError:  # The release is not measured yet, or the model is one for TensorFlow to refuse.
+        target = next((each for each in all_targets() if each.name == self.runtime.target), None)
+        if target is None:  # The release is being measured.
             return
+        used = linked_ops.used_by(model, target)
         if not used:
             return
         libraries = []
