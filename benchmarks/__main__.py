@@ -24,7 +24,7 @@ PARTS = {
     "mixed": "benchmarks.report:mixed",
     "traffic": "benchmarks.report:under_load",
     "startup": "benchmarks.startup:sections",
-    "text": "benchmarks.report:tokenizing",
+    "text": "benchmarks.text:sections",
     "narrow": "benchmarks.report:narrowed",
     "other": "benchmarks.report:other",
 }

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-from benchmarks import measure, models, narrow, text, traffic
+from benchmarks import measure, models, narrow, traffic
 from benchmarks.measure import PEERS, Setup
 from tools.docs import table
 
@@ -98,15 +98,6 @@ def under_load(setup: Setup) -> dict[str, str]:
         ["Valid requests that fail beside 10% bad ones", f"{load['valid failed']} of {load['valid']}", ""],
     ]
     return {"traffic": table(["What", "Measured", "Ratio"], rows)}
-
-
-def tokenizing(setup: Setup) -> dict[str, str]:
-    """The tokenizers in the graph, beside the library's."""
-    rows = []
-    for name, (ours, theirs) in text.tokenizing(setup.targets[0], setup).items():
-        label = "MiniLM from one text, over the same from ids" if name == "MiniLM" else f"{name}, over the library"
-        rows.append([label, f"{ours:.2f} / {theirs:.2f}", f"{ours / theirs:.2f}"])
-    return {"text": table(["What", "Milliseconds", "Ratio"], rows)}
 
 
 def narrowed(setup: Setup) -> dict[str, str]:

@@ -27,6 +27,17 @@ def minilm():
     return {"ids": batch["input_ids"].tolist(), "mask": mask.tolist()}, {"embedding": embedding.tolist()}
 
 
+def modernbert():
+    """The second text is longer than the reach of the local layers."""
+    name = "answerdotai/ModernBERT-base"
+    texts = ["Ship the cafe\u0301's    order.", " ".join(f"Server {number} is a year behind." for number in range(14))]
+    batch = transformers.AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="pt")
+    hidden = transformers.AutoModel.from_pretrained(name)(**batch).last_hidden_state
+    pooled = (hidden * batch["attention_mask"][..., None]).sum(1)
+    embedding = torch.nn.functional.normalize(pooled).double().round(decimals=7)
+    return {"text": texts}, {"embedding": embedding.tolist()}
+
+
 def resnet18():
     """A drawing at the size that the model scales to, so that resampling filters play no part."""
     image, file = Image.new("RGB", (235, 235), "skyblue"), io.BytesIO()
@@ -73,6 +84,6 @@ def sentiment():
 
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
-    for record in (minilm, resnet18, distilgpt2, sentiment):
+    for record in (minilm, modernbert, resnet18, distilgpt2, sentiment):
         for kind, content in zip(("request", "reference"), record()):
             (DATA / f"{record.__name__}_{kind}.json").write_text(json.dumps(content) + "\n")

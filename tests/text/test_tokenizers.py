@@ -177,7 +177,7 @@ def test_a_vocabulary_and_a_sentencepiece_model():
 @pytest.mark.parametrize(
     ("parts", "words"),
     [
-        ({"normalizer": {"type": "NFKC"}}, "the normalizer NFKC"),
+        ({"normalizer": {"type": "ByteLevel"}}, "the normalizer ByteLevel"),
         ({"pre_tokenizer": {"type": "UnicodeScripts"}}, "the pre-tokenizer UnicodeScripts"),
         ({"model": lambda d: d["model"] | {"type": "WordLevel"}}, "the model WordLevel"),
     ],

@@ -1,5 +1,7 @@
 """Stops an export whose tokenizer or decoder, run in the target's real TensorFlow, differs from the library's."""
 
+import copy
+import dataclasses
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -29,6 +31,11 @@ _HARD_TEXTS = [
     # Combining marks, and letters whose case is irregular.
     "e\u0301 a\u0323\u0302 \u0301x \u00aa\u0301 \ufb01\u0301",
     "\u0130stanbul STRA\u1e9eE \u039f\u0394\u039f\u03a3 \u01c5",
+    "a\u0302\u0323 \u212b\u0344 o\u0338\u031b\u0301\u0301 \u0b47\u0b3e \u0f73\u0f72",
+    "\uac00\u11a8 \u3131\u314f \u1e9b\u0323",
+    # Code, and runs that can be cut in several equally good ways.
+    "def f(x):\n\treturn  x[0] // 2  \r\n\n    # HTMLParser's \u017f'\u017f\n",
+    "so... 000 !!!!! --- 1000000 www",
     # Other scripts.
     "\u65e5\u672c\u8a9e\u3001\uff76\uff9e\uff21\u3000\ud55c\uad6d\uc5b4 \u1112\u1161\u11ab \U00020000",
     "\u0e20\u0e32\u0e29\u0e33",
@@ -57,7 +64,7 @@ _SIGNATURE = "trial"
 
 
 class _Answers(NamedTuple):
-    """What the graph and the `tokenizers` library make of one request."""
+    """What the graph and the tokenizer's own library make of one request."""
 
     graph: dict[str, Array]
     library: dict[str, Array]
@@ -78,6 +85,9 @@ def require_exact(entry: Entry, examples: Sequence[Mapping[str, Array]], target:
 def _encoding_difference(
     stage: Tokenizing, examples: Sequence[Mapping[str, Array]], target: Target, process: TensorFlow
 ) -> str | None:
+    # A generator would fail the request for the long texts, whose tokens are to be compared all the same.
+    stage = copy.copy(stage)
+    stage.layout = dataclasses.replace(stage.layout, may_truncate=True)
     requests = [_hard_request(stage), *examples]
     for request, answers in zip(requests, _answers(stage, requests, target, process)):
         texts = [request[name] for name in stage.texts]
@@ -91,7 +101,8 @@ def _encoding_difference(
 
 def _hard_request(stage: Tokenizing) -> dict[str, Array]:
     """The hard texts, and some that hold the tokenizer's own added tokens: alone, repeated and cut short."""
-    added = [token["content"] for token in stage.file.parts["added_tokens"]]
+    parts = stage.file.parts
+    added = [token["content"] for token in parts["added_tokens"]] + list((parts["normalizer"] or {}).get("symbols", ()))
     texts = list(_HARD_TEXTS)
     for token in added[:_ADDED_TOKENS_AT_EACH_END] + added[-_ADDED_TOKENS_AT_EACH_END:]:
         texts.append(f"{token} a  {token}{token}  b{token[:-1]}")
@@ -106,13 +117,13 @@ def _shown(text: bytes) -> str:
 
 def _decoding_difference(stage: Naming, encoder: Tokenizing, target: Target, process: TensorFlow) -> str | None:
     """Tries the ids of the hard texts, and random ones."""
-    tokenizer = encoder.file.compiled
+    library = encoder.file.library
     rows = []
-    for encoding in tokenizer.encode_batch(_HARD_TEXTS, padding=None, truncation=None):
-        row = encoding.ids[:_IDS_PER_ROW]
+    for encoding in library.encode([[text] for text in _HARD_TEXTS], _IDS_PER_ROW):
+        row = encoding.ids
         rows.append(row + [encoder.pad_id] * (_IDS_PER_ROW - len(row)))
     rng = np.random.default_rng(0)
-    rows += rng.integers(0, tokenizer.get_vocab_size(), (_RANDOM_ROWS, _IDS_PER_ROW)).tolist()
+    rows += rng.integers(0, len(library.vocabulary), (_RANDOM_ROWS, _IDS_PER_ROW)).tolist()
 
     name = stage.decoded[0]
     ids = np.array(rows, stage.request.inputs[name].dtype)
@@ -130,8 +141,9 @@ def _answers(
     """Run the stage as a model of its own, and ask the library too."""
     meta = MetaGraph(target.graph_def_version)
     fed = {name: meta.add_input(_SIGNATURE, name, spec) for name, spec in stage.request.inputs.items()}
-    for name, tensor in stage.add_to(meta, fed, []).items():
-        meta.add_output(_SIGNATURE, name, stage.outputs[name], tensor)
+    results = stage.add_to(meta, fed, [])
+    for name, spec in stage.outputs.items():
+        meta.add_output(_SIGNATURE, name, spec, results[name])
     with tempfile.TemporaryDirectory(prefix="jaxship-") as folder:
         Path(folder, layout.GRAPH).write_bytes(meta.serialize())
         with process.load(Path(folder)) as session:
@@ -141,4 +153,4 @@ def _answers(
     except JaxshipError:
         raise
     except Exception as error:  # The library raises plain exceptions.
-        raise JaxshipError(f"the tokenizers library fails with this tokenizer: {str(error)[:300]}") from None
+        raise JaxshipError(f"the tokenizer's own library fails with it: {str(error)[:300]}") from None

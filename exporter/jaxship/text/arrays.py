@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from jaxship.formats.graph import INT, Graph, Opaque, Tensor
+from jaxship.formats.graph import INT, Graph, Opaque, Operand, Tensor
 
 
 class Table:
@@ -48,10 +48,21 @@ class Members(NamedTuple):
 def members(sizes: Tensor) -> Members:
     """The items of groups that have these sizes."""
     ends = sizes.running_sum()
-    items = sizes.graph.range(sizes.reduce("Sum"))
-    groups = how_many_reached(ends.reshape(1, -1), items.reshape(1, -1)).reshape(-1)
+    total = sizes.reduce("Sum")
+    # An item's group is the number of groups that have ended by its place.
+    groups = group_sizes(ends, total + 1, items=sizes.size()).window([0], [total]).running_sum()
     starts = ends - sizes
-    return Members(groups, items - starts[groups])
+    return Members(groups, sizes.graph.range(total) - starts[groups])
+
+
+def ranges(starts: Tensor, sizes: Tensor) -> Tensor:
+    """The runs of consecutive integers that have these starts and sizes, end to end."""
+    total = sizes.reduce("Sum")
+    places = sizes.running_sum(exclusive=True)
+    # Each result is its own place, shifted. The shift changes only where a run starts, and is -1 before the first.
+    shifts = starts - places
+    changes = (shifts - predecessors(shifts)).by_segment("Sum", places, total + 1).window([0], [total])
+    return changes.running_sum() + sizes.graph.range(total - 1, -1)
 
 
 def how_many_reached(ascending: Tensor, values: Tensor) -> Tensor:
@@ -67,6 +78,19 @@ def group_sizes(groups: Tensor, count: Tensor, *, items: Tensor) -> Tensor:
 def predecessors(values: Tensor) -> Tensor:
     """The element before each one of a vector, and -1 for the first."""
     return values.graph.concat([[-1], values]).window([0], [values.size()])
+
+
+def successors(values: Tensor, last: Operand) -> Tensor:
+    """The element after each one of a vector, and `last` for the last."""
+    graph = values.graph
+    return graph.concat([values, graph.stack([last])]).window([1], [-1])
+
+
+def first_in_each_group(flags: Tensor, count: Tensor, groups: Tensor, group_count: Tensor) -> Tensor:
+    """Of `count` flags, only the first that is true in each group."""
+    places = flags.graph.range(count)
+    first_places = flags.where(places, count).by_segment("Min", groups, group_count)
+    return first_places[groups].equals(places)
 
 
 def followed(starts: Tensor, following: Tensor) -> Tensor:

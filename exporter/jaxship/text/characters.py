@@ -4,11 +4,10 @@ import functools
 import itertools
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Sequence
 
-Part: TypeAlias = Mapping[str, Any]
-"""A tokenizer, or one of its components, in the JSON that the library writes."""
+from jaxship.formats.tokenizer.hugging_face import HuggingFace
+from jaxship.formats.tokenizer.library import Part
 
 SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 """Unicode's white space."""
@@ -98,19 +97,29 @@ def named_bytes(name: str) -> bytes | None:
         return None
 
 
-def library_ids(model: Part, texts: Sequence[str], **parts: Part) -> list[list[int]]:
-    """The ids that the library gives for each text, with a tokenizer of just this model and these other parts."""
-    import tokenizers
-
-    described = {"version": "2.0", "added_tokens": [], "model": model, **parts}
-    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(described)).compile()
-    return [encoding.ids for encoding in tokenizer.encode_batch(texts)]
-
-
 def normalized(normalizer: Part, texts: Sequence[str]) -> list[str]:
     """What a normalizer makes of each text. It is read from a model whose ids are the bytes themselves."""
     model = {"type": "BPE", "byte_level": True, "vocab": _bytes_by_name(), "merges": []}
-    return [bytes(ids).decode() for ids in library_ids(model, texts, normalizer=normalizer)]
+    return [bytes(ids).decode() for ids in HuggingFace.of_parts({"model": model, "normalizer": normalizer}).ids(texts)]
+
+
+@functools.lru_cache(128)
+def matching(pattern: str, syntax: str | None) -> frozenset[str]:
+    """The characters of `every()` that a pattern for one character matches."""
+    if len(pattern) == 1 and pattern != ".":
+        return frozenset(pattern)
+    (left,) = normalized(_removing(pattern, syntax), ["".join(every())])
+    return frozenset(every()).difference(left)
+
+
+def matches(pattern: str, syntax: str | None, text: str) -> bool:
+    """Whether the library finds a pattern in a text."""
+    return normalized(_removing(pattern, syntax), [text]) != [text]
+
+
+def _removing(pattern: str, syntax: str | None) -> Part:
+    regex = {"pattern": pattern, "syntax": syntax} if syntax else {"pattern": pattern}
+    return {"type": "Replace", "pattern": {"Regex": regex}, "content": ""}
 
 
 def changes(normalizer: Part) -> dict[str, str]:
@@ -133,7 +142,7 @@ def by_count_of_words(pre_tokenizer: Part, before: str, after: str = "") -> dict
 def _by_count_of_words(pre_tokenizer_json: str, before: str, after: str) -> dict[int, str]:
     one_id_per_word = {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"}
     texts = [before + character + after for character in every()]
-    found = library_ids(one_id_per_word, texts, pre_tokenizer=json.loads(pre_tokenizer_json))
+    found = HuggingFace.of_parts({"model": one_id_per_word, "pre_tokenizer": json.loads(pre_tokenizer_json)}).ids(texts)
     groups: dict[int, list[str]] = {1: [], 2: [], 3: []}
     for character, ids in zip(every(), found):
         if len(ids) in groups:

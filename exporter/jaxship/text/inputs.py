@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -12,17 +12,18 @@ from jaxship.core.dims import Dim
 from jaxship.core.problems import Problem, problem
 from jaxship.formats.graph import STRING
 from jaxship.formats.meta_graph import MetaGraph
-from jaxship.formats.tokenizer_files import TokenizerFile
+from jaxship.formats.tokenizer.library import Encoded, TokenizerFile
 from jaxship.hlo.gate import tensorflow_ops
 from jaxship.text import rows
 from jaxship.text.characters import Unsupported
-from jaxship.text.models import Model
+from jaxship.text.encoder import Encoder
 from jaxship_versions import Target
 
 TEXT = "text"
 PAIR = "text_pair"
 
 _MAX_TOKENS = 2**20
+_UNFOLLOWED_FIX = "if it does not bear on the ids, take it out of a copy of the files; or else tokenize in the client"
 
 
 Role: TypeAlias = Literal["ids", "mask", "types"]
@@ -40,10 +41,13 @@ _ROLES_BY_NAME: dict[str, Role] = {
 class Tokenizing:
     """A `Stage` that tokenizes a text, or a pair of texts, for a function that takes `wanted`.
 
-    `add_to` puts the tokenizer in a graph, and `call` gives the `tokenizers` library's own answer.
+    `add_to` puts the tokenizer in a graph, and `call` gives the answer of the tokenizer's own library. `prefix` is put
+    before each text. A function that `generates` answers the end of its text, so that is never cut off.
     """
 
-    def __init__(self, file: TokenizerFile, wanted: RequestSpec, pairs: bool) -> None:
+    def __init__(
+        self, file: TokenizerFile, wanted: RequestSpec, pairs: bool, prefix: str = "", generates: bool = False
+    ) -> None:
         self.file = file
         self.outputs = wanted.inputs
         self.assets: dict[str, bytes] = {}
@@ -56,11 +60,37 @@ class Tokenizing:
 
         batch, length = _shape_of_rows(self.roles, wanted)
         self.request = self._client_request(wanted, batch, length)
-        self._truncation = file.parts["truncation"] or {}
-        self.widths = _widths(length, wanted, self._truncation.get("max_length"))
-        """For each number of tokens up to the bound, the length of the rows that hold them."""
-        self.pad_id = _pad_id(file)
+        self.ragged: Sequence[str] = [] if isinstance(length, int) else [length]
+        """The dimension along which each row has a size of its own, if the length is not fixed."""
+        padding = file.padding
+        from_the_left = file.truncation.get("direction") == "Left"
+        self.layout = rows.Layout(
+            widths=self._padded(_widths(length, wanted, file.truncation["max_length"])),
+            prefix=prefix,
+            pad_id=file.pad_id,
+            pad_type=padding.get("pad_type_id", 0),
+            pads_on_the_left=padding.get("direction") == "Left",
+            truncates_from_the_left=from_the_left,
+            may_truncate=from_the_left or not generates,
+        )
         self._require_room_for_ids()
+
+    def _padded(self, widths: Sequence[int]) -> list[int]:
+        """The widths, with the padding that the files ask for, as far as the function's bound allows.
+
+        A fixed length is there to make rows equally long. It is left out where a mask hides the padding after a text.
+        """
+        padding = self.file.padding
+        strategy = padding.get("strategy")
+        is_hidden = "mask" in self.roles.values() and padding.get("direction") != "Left"
+        fixed = strategy["Fixed"] if isinstance(strategy, Mapping) and not is_hidden else 0
+        multiple = padding.get("pad_to_multiple_of") or 1
+        padded = []
+        for count in range(len(widths)):
+            size = max(count, fixed, 1)
+            size += -size % multiple
+            padded.append(widths[min(size, len(widths) - 1)])
+        return padded
 
     def _client_request(self, wanted: RequestSpec, batch: Dim, length: Dim) -> RequestSpec:
         """The texts, and the inputs that pass through. A client cannot know the rows' length, so none may have it."""
@@ -75,18 +105,20 @@ class Tokenizing:
         return RequestSpec(specs, tuple(constraints))
 
     def _require_room_for_ids(self) -> None:
-        largest = max(self.file.compiled.get_vocab().values())
+        largest = max(self.file.library.vocabulary.values())
         for name, role in self.roles.items():
             dtype = self.outputs[name].dtype
             if role == "ids" and (dtype.kind not in "iu" or np.iinfo(dtype).max < largest):
                 raise UsageError(f"input {name!r} is {dtype}, which cannot hold ids up to {largest}")
 
-    @functools.cached_property
-    def _model(self) -> Model:
-        return Model(self.file.parts)
+    @property
+    def pad_id(self) -> int:
+        return self.layout.pad_id
 
     def problems(self, target: Target) -> list[Problem]:
-        """What keeps the stage from running on `target`: a part of the tokenizer, or an operation."""
+        """What keeps the stage from running on `target`: a setting or a part of the tokenizer, or an operation."""
+        if self.file.unfollowed:
+            return [problem("tokenizer", setting, fix=_UNFOLLOWED_FIX) for setting in self.file.unfollowed]
         meta = MetaGraph(target.graph_def_version)
         try:
             self.add_to(meta, {name: name for name in self.request.inputs}, [])
@@ -97,12 +129,15 @@ class Tokenizing:
     def add_to(self, meta: MetaGraph, tensors: Mapping[str, str], after: list[str]) -> dict[str, str]:
         """Add the tokenizer to the graph, to run once the nodes `after` have. Returns the function's inputs."""
         parts = self.file.parts
-        widest = self.widths[-1]
+        widest = self.layout.bound
         own_tokens = rows.count_own_tokens(rows.template_of(parts, len(self.texts)))
         if own_tokens >= widest:
             raise UsageError(f"rows of {widest} have no room for text beside the tokenizer's own {own_tokens} tokens")
+        strategy = self.file.truncation.get("strategy", "LongestFirst")
+        if strategy != "LongestFirst" and (strategy != "OnlyFirst" or PAIR in self.texts):
+            raise Unsupported(f"the truncation {strategy}")
         texts = [meta.graph.host.tensor(tensors[name], STRING).after(*after) for name in self.texts]
-        made = rows.rows_of(texts, parts, self._model, self.widths, self.pad_id)
+        made = rows.rows_of(texts, parts, _encoder_of(self.file), self.layout)
         by_role = {"ids": made.ids, "mask": made.mask, "types": made.types}
         results = {}
         for name, spec in self.outputs.items():
@@ -113,33 +148,51 @@ class Tokenizing:
         return results
 
     def call(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        """The function's inputs for a request, by the `tokenizers` library."""
-        by_role = self._library_rows(arrays)
+        """The function's inputs for a request, by the tokenizer's own library."""
+        layout = self.layout
+        encodings = self.encode(arrays)
+        if not layout.may_truncate and any(len(encoded.ids) > layout.bound for encoded in encodings):
+            raise UsageError(f"a prompt has more than the {layout.bound} tokens that this model takes")
+        sizes = [layout.widths[len(encoded.ids)] for encoded in encodings]
+        shape = (len(sizes), max(sizes, default=layout.widths[0]))
+        by_role = {
+            "ids": np.full(shape, layout.pad_id),
+            "mask": np.zeros(shape),
+            "types": np.full(shape, layout.pad_type),
+        }
+        for row, (encoded, size) in enumerate(zip(encodings, sizes)):
+            start = size - len(encoded.ids) if layout.pads_on_the_left else 0
+            columns = slice(start, start + len(encoded.ids))
+            by_role["ids"][row, columns] = encoded.ids
+            by_role["mask"][row, columns] = 1
+            by_role["types"][row, columns] = encoded.types
+
         results = {}
         for name, spec in self.outputs.items():
             if name in self.roles:
-                results[name] = np.array(by_role[self.roles[name]], spec.dtype)
+                results[name] = by_role[self.roles[name]].astype(spec.dtype)
             else:
                 results[name] = arrays[name]
         return results
 
-    def _library_rows(self, arrays: Mapping[str, Array]) -> dict[Role, list[list[int]]]:
-        import tokenizers
-
+    def encode(self, arrays: Mapping[str, Array]) -> list[Encoded]:
+        """The library's tokens for each row. One that is too long and may not be truncated is one past the bound."""
+        layout = self.layout
         columns = [_decoded(arrays[name]) for name in self.texts]
-        batch = columns[0] if len(columns) == 1 else list(zip(*columns))
-        direction = self._truncation.get("direction", "Right").lower()
-        truncation = tokenizers.Truncation(self.widths[-1], direction=direction)
-        encodings = self.file.compiled.encode_batch(batch, padding=None, truncation=truncation)
+        columns[0] = [layout.prefix + text for text in columns[0]]
+        limit = layout.bound + (not layout.may_truncate)
+        return self.file.library.encode(list(zip(*columns)), limit, layout.truncates_from_the_left)
 
-        width = self.widths[max(map(len, encodings), default=0)]
-        by_role: dict[Role, list[list[int]]] = {"ids": [], "mask": [], "types": []}
-        for encoding in encodings:
-            missing = width - len(encoding)
-            by_role["ids"].append([*encoding.ids, *[self.pad_id] * missing])
-            by_role["mask"].append([*encoding.attention_mask, *[0] * missing])
-            by_role["types"].append([*encoding.type_ids, *[0] * missing])
-        return by_role
+
+def takes_ids(wanted: RequestSpec) -> bool:
+    """Whether a function has an input that is named and shaped as rows of ids."""
+    return any(role == "ids" and len(wanted.inputs[name].dims) == 2 for name, role in _roles(wanted).items())
+
+
+@functools.lru_cache(1)
+def _encoder_of(file: TokenizerFile) -> Encoder:
+    """It takes seconds to prepare, and all signatures share it."""
+    return Encoder(file.parts)
 
 
 def _decoded(texts: Array) -> list[str]:
@@ -170,14 +223,6 @@ def _shape_of_rows(roles: Mapping[str, Role], wanted: RequestSpec) -> tuple[Dim,
     )
 
 
-def _pad_id(file: TokenizerFile) -> int:
-    """A tokenizer that has no token for padding, as GPT-2's, pads with its end token."""
-    pad = file.id_of("pad")
-    if pad is not None:
-        return pad
-    return file.id_of("eos") or 0
-
-
 def _widths(length: Dim, request: RequestSpec, tokenizer_bound: int | None) -> list[int]:
     """For each number of tokens up to the bound, the least length that holds them and that the constraints allow."""
     if isinstance(length, int):
@@ -191,7 +236,8 @@ def _widths(length: Dim, request: RequestSpec, tokenizer_bound: int | None) -> l
     numbers = re.findall(r"\b\d+\b", " ".join(map(str, own)))
     bound = min(_MAX_TOKENS, max(map(int, numbers), default=0))
     if allowed(range(bound + 1, 2 * bound + 2)):
-        bound = min(_MAX_TOKENS, tokenizer_bound or 0)
+        # `transformers` writes a huge number for a tokenizer that has no bound.
+        bound = int(tokenizer_bound) if tokenizer_bound and tokenizer_bound <= _MAX_TOKENS else 0
     valid = allowed(range(1, bound + 1))
     if not valid or not length.isidentifier():
         raise UsageError(

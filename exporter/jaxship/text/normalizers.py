@@ -1,31 +1,19 @@
 """A tokenizer's normalizers, on a vector of texts."""
 
 import itertools
-import re
 import unicodedata
 from collections.abc import Mapping
 
 from jaxship.formats.graph import Tensor
-from jaxship.text import characters, graphemes
-from jaxship.text.characters import SPACE, Part, Unsupported, any_of, literal
+from jaxship.formats.tokenizer.library import Part, flattened
+from jaxship.text import characters, graphemes, sentencepiece_normalizer, unicode_forms
+from jaxship.text.characters import SPACE, Unsupported, any_of
+from jaxship.text.patterns import pattern_of
+from jaxship.text.pieces import rewrite_to
 from jaxship.text.substitution import substitute
 
 # What these make of a character does not depend on its neighbours.
 _BY_CHARACTER = ("BertNormalizer", "Lowercase", "StripAccents", "Nmt", "NFD", "NFKD")
-# One character, perhaps repeated, which means the same in every syntax.
-_PLAIN_PATTERN = re.compile(r"(?P<character>\\s|[^\\\[\]().*+?{}|^$])(?P<repeat>\+|\{[1-9]\d*,\d*\})?")
-
-
-def flattened(part: Part | None, key: str) -> list[Part]:
-    """The components that a part applies, in order. A `Sequence` holds its own under `key`."""
-    if not part:
-        return []
-    if part["type"] != "Sequence":
-        return [part]
-    parts = []
-    for inner in part[key]:
-        parts += flattened(inner, key)
-    return parts
 
 
 def normalize(texts: Tensor, normalizer: Part | None, model: Part) -> Tensor:
@@ -50,12 +38,16 @@ def _apply(texts: Tensor, part: Part) -> Tensor:
     match part["type"]:
         case "Precompiled":
             return graphemes.normalize(texts, part)
+        case "NFC" | "NFKC":
+            return unicode_forms.normalize(texts, part["type"])
+        case "SentencePiece":
+            return sentencepiece_normalizer.normalize(texts, part)
         case "Strip":
             return _stripped(texts, part)
         case "Prepend":
             return texts.replaced("(?s)^.", rewrite_to(part["prepend"]) + rb"\0")
         case "Replace":
-            return texts.replaced(pattern_of(part), rewrite_to(part["content"]))
+            return texts.replaced(pattern_of(part).re2, rewrite_to(part["content"]))
     raise Unsupported(f"the normalizer {part['type']}")
 
 
@@ -70,31 +62,13 @@ def _stripped(texts: Tensor, part: Part) -> Tensor:
     return texts.replaced("|".join(patterns), b"")
 
 
-def rewrite_to(text: str) -> bytes:
-    """An RE2 rewrite that gives exactly this text."""
-    return text.replace("\\", "\\\\").encode()
-
-
-def pattern_of(part: Part) -> str:
-    """The string or regular expression that a part looks for, in RE2's syntax."""
-    text = part["pattern"].get("String")
-    if text:
-        return literal(text)
-    pattern = part["pattern"].get("Regex", {}).get("pattern", "")
-    plain = _PLAIN_PATTERN.fullmatch(pattern)
-    if not plain:
-        raise Unsupported(f"{part['type']} with the pattern {pattern!r}")
-    character = any_of(SPACE) if plain["character"] == r"\s" else literal(plain["character"])
-    return character + (plain["repeat"] or "")
-
-
 def _require_no_reordering(parts: list[Part], changes: Mapping[str, str], model: Part) -> None:
     """Decomposing also sorts the marks after a letter, by class. That cannot show if they are removed or unknown."""
     decomposes = changes.get("\u00e9", "").startswith(("e", "E"))
     if not decomposes:
         return
     marks = {mark for mark in characters.every() if unicodedata.combining(mark) and changes.get(mark, mark)}
-    if model["type"] != "BPE":  # A byte-level model knows every character.
+    if model["type"] != "BPE" and not model.get("byte_fallback"):  # BPE may spell any character in bytes.
         entries = (entry if isinstance(entry, str) else entry[0] for entry in model["vocab"])
         marks = marks.intersection("".join(entries))
     classes = {unicodedata.combining(mark) for mark in marks}

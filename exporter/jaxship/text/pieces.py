@@ -3,20 +3,22 @@
 The text is valid UTF-8 by now, so bytes that are never valid can mark things in it, and no pattern matches them.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from jaxship.formats.graph import INT, STRING, Tensor
+from jaxship.formats.graph import BOOL, INT, STRING, Tensor
+from jaxship.formats.tokenizer.library import Part
 from jaxship.text import arrays
-from jaxship.text.characters import SPACE, Part, Unsupported, any_of, literal
+from jaxship.text.characters import SPACE, Unsupported, any_of, literal
 
 CUT = b"\xff"
 """Marks a place where a piece is to be cut."""
 ISOLATED = CUT + rb"\0" + CUT
 """A rewrite that makes the match a piece of its own."""
 
+_MATCH = b"\xc0"  # It marks the start of a piece that is a match.
 _STAND_IN_ZERO = 0xF5  # The ten bytes from here, up to that of CUT, are the digits of a stand-in.
 
 
@@ -49,6 +51,34 @@ def split(texts: Tensor, marks: bytes = CUT) -> tuple[Tensor, Tensor]:
     return parts, first_column.reshape(-1)
 
 
+def rewritten(texts: Tensor, pattern: str, rewrite: Callable[[Tensor], Tensor]) -> Tensor:
+    """The texts, with the matches of a pattern replaced by what `rewrite` makes of the vector of them."""
+    parts, owners = split(texts.replaced(pattern, CUT + _MATCH + rb"\0" + CUT))
+    places = parts.substrings(0, len(_MATCH)).equals(_MATCH).nonzero()
+    matches = parts[places].substrings(len(_MATCH), -1)
+    return arrays.updated(parts, places, rewrite(matches)).by_segment("Join", owners, texts.size())
+
+
+def rewrite_to(text: str) -> bytes:
+    """An RE2 rewrite that gives exactly this text."""
+    return text.replace("\\", "\\\\").encode()
+
+
+def is_match(texts: Tensor, pattern: str) -> Tensor:
+    """For each text, whether the whole of it matches an RE2 pattern."""
+    return texts.graph.call("StaticRegexFullMatch", [texts], BOOL, pattern=pattern)
+
+
+def joined(first: Tensor, second: Tensor) -> Tensor:
+    """Each string of `first`, followed by its counterpart in `second`. Either may be a scalar."""
+    return first.graph.call("StringJoin", [first, second], STRING, N=2)
+
+
+def prefixed(texts: Tensor, prefix: str) -> Tensor:
+    """The texts, each after `prefix`."""
+    return joined(texts.graph.constant(prefix.encode()), texts)
+
+
 def numbers_among(texts: Tensor, keys: Iterable[bytes]) -> Tensor:
     """For each text, its number among the keys, counted from 1, or 0 if it is none of them."""
     numbers = {key: number for number, key in enumerate(keys, 1)}
@@ -67,6 +97,11 @@ def stand_in(token_id: int) -> bytes:
     return bytes(_STAND_IN_ZERO + int(digit) for digit in str(token_id))
 
 
+def is_stand_in(pieces: Tensor) -> Tensor:
+    """For each piece, whether it is the stand-in of an added token."""
+    return numbers_among(pieces.substrings(0, 1), [stand_in(digit) for digit in range(10)]) > 0
+
+
 def with_added_tokens(pieces: Pieces, tokens: Sequence[tuple[str, Part]]) -> Pieces:
     """Make each added token a piece of its own, which holds its stand-in.
 
@@ -77,8 +112,9 @@ def with_added_tokens(pieces: Pieces, tokens: Sequence[tuple[str, Part]]) -> Pie
     for text, token in tokens:
         if not text:
             continue
-        if token["single_word"]:
-            raise Unsupported(f"single_word on the added token {text!r}")
+        for option in ("single_word", "control"):
+            if token.get(option):
+                raise Unsupported(f"{option} on the added token {text!r}")
         texts.append(text)
         options.append(token)
     if not texts:

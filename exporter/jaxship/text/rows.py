@@ -5,14 +5,15 @@ tokens of text "A" or "B".
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from jaxship.formats.graph import Tensor
+from jaxship.formats.tokenizer.library import Part
 from jaxship.text import arrays
-from jaxship.text.characters import Part, Unsupported
-from jaxship.text.models import Model
-from jaxship.text.pieces import Pieces
-from jaxship.text.words import words_of
+from jaxship.text.characters import Unsupported
+from jaxship.text.encoder import Encoder, Needed
+from jaxship.text.pieces import prefixed
 
 MAX_TEXT_BYTES = 2**20
 
@@ -23,12 +24,34 @@ _NO_PROCESSOR: Part = {
 }
 
 
+@dataclass(frozen=True)
+class Layout:
+    """How a signature's texts become rows."""
+
+    widths: Sequence[int]
+    """For each number of tokens up to the bound, the length of a row that holds them."""
+    prefix: str
+    """What is put before each text. In a pair, that is the first."""
+    pad_id: int
+    pad_type: int
+    pads_on_the_left: bool
+    truncates_from_the_left: bool
+    may_truncate: bool
+    """Whether a text that is over the bound is shortened. Otherwise its request fails."""
+
+    @property
+    def bound(self) -> int:
+        return len(self.widths) - 1
+
+
 class Rows(NamedTuple):
     """What a tokenizer gives a function. Each is a matrix with a row for each text, or pair of texts."""
 
     ids: Tensor
     mask: Tensor
     types: Tensor
+    sizes: Tensor
+    """A vector of the length that each row would have alone. Past that, it holds padding."""
 
 
 class _Stretch(NamedTuple):
@@ -51,58 +74,39 @@ def count_own_tokens(template: Sequence[Part]) -> int:
     return sum(len(item.get("ids", ())) for item in template)
 
 
-def rows_of(texts: Sequence[Tensor], tokenizer: Part, model: Model, widths: Sequence[int], pad_id: int) -> Rows:
-    """The rows for one vector of texts, or for a pair of vectors.
-
-    `widths[n]` is the width of rows that need `n` places, up to the most that are allowed.
-    """
+def rows_of(texts: Sequence[Tensor], tokenizer: Part, encoder: Encoder, layout: Layout) -> Rows:
+    """The rows for one vector of texts, or for a pair of vectors."""
     graph = texts[0].graph
     is_pair = len(texts) > 1
     template = template_of(tokenizer, len(texts))
-    room = len(widths) - 1 - count_own_tokens(template)
-    from_the_left = _truncates_from_the_left(tokenizer, is_pair)
+    room = layout.bound - count_own_tokens(template)
 
     row_count = texts[0].size()
-    text_count = row_count * len(texts)
-    words = words_of(_within_limit(graph.concat(texts)), tokenizer)
-    # Each word is a token at least, so those past the room need no work. In a pair, the whole lengths decide.
-    if not is_pair and not model.drops_bytes:
-        words = _words_within_room(words, text_count, room, from_the_left)
-    tokens = model.tokenize(words.values)
+    texts = [_within_limit(each) for each in texts]
+    if layout.prefix:
+        texts[0] = prefixed(texts[0], layout.prefix)
+    # In a pair, the whole lengths decide what is kept. One token past the room shows that a text is too long.
+    needed = None if is_pair else Needed(room + (not layout.may_truncate), layout.truncates_from_the_left)
+    ids, sizes = encoder.tokens(graph.concat(texts), needed)
 
-    sizes = arrays.group_sizes(words.rows[tokens.words], text_count, items=tokens.ids.size())
+    if not layout.may_truncate:
+        longest = sizes.reshape(len(texts), -1).reduce("Sum").largest()
+        message = f"a prompt has more than the {layout.bound} tokens that this model takes, and would lose its end"
+        sizes = sizes.checked(longest <= room, message)
     lengths = sizes.reshape(len(texts), -1).unstack(len(texts))
     starts = sizes.running_sum(exclusive=True).reshape(len(texts), -1).unstack(len(texts))
     kept_lengths = _shortened_pair(lengths[0], lengths[1], room) if is_pair else [lengths[0].at_most(room)]
     kept = []
     for start, length, kept_length in zip(starts, lengths, kept_lengths):
-        if from_the_left:
+        if layout.truncates_from_the_left:
             start = start + length - kept_length
         kept.append(_Stretch(start, kept_length))
-    return _fill_template(template, tokens.ids, kept, row_count, widths, pad_id)
-
-
-def _truncates_from_the_left(tokenizer: Part, is_pair: bool) -> bool:
-    truncation = tokenizer["truncation"] or {}
-    strategy = truncation.get("strategy", "LongestFirst")
-    if strategy == "OnlySecond" or (is_pair and strategy != "LongestFirst"):
-        raise Unsupported(f"the truncation {strategy}")
-    return truncation.get("direction") == "Left"
+    return _fill_template(template, ids, kept, row_count, layout)
 
 
 def _within_limit(texts: Tensor) -> Tensor:
     message = f"a text has over {MAX_TEXT_BYTES} bytes, which this model's tokenizer does not take"
     return texts.checked(texts.lengths().largest() <= MAX_TEXT_BYTES, message)
-
-
-def _words_within_room(words: Pieces, text_count: Tensor, room: int, from_the_left: bool) -> Pieces:
-    """The first `room` words of each text, or the last."""
-    sizes = arrays.group_sizes(words.rows, text_count, items=words.rows.size())
-    starts = sizes.running_sum(exclusive=True)
-    place = words.rows.graph.range(words.rows.size()) - starts[words.rows]
-    is_kept = place >= sizes[words.rows] - room if from_the_left else place < room
-    kept = is_kept.nonzero()
-    return Pieces(words.values[kept], words.rows[kept])
 
 
 def _shortened_pair(first: Tensor, second: Tensor, room: int) -> list[Tensor]:
@@ -121,15 +125,14 @@ def _fill_template(
     ids: Tensor,
     kept: Sequence[_Stretch],
     row_count: Tensor,
-    widths: Sequence[int],
-    pad_id: int,
+    layout: Layout,
 ) -> Rows:
     """Lay out the rows. `kept` says, for each text, which of `ids` it has kept.
 
     Each row is a series of stretches from one pool, which holds the pad id, the template's own ids, and then `ids`.
     """
     graph = ids.graph
-    fixed_ids = [pad_id]
+    fixed_ids = [layout.pad_id]
     first_token = 1 + count_own_tokens(template)
     stretches = []
     for item in template:
@@ -149,12 +152,15 @@ def _fill_template(
     shifts = starts - ends_in_row + lengths  # From a place in the row to its place in the pool.
 
     # These have a column for each place of the rows. Padding belongs to an item past the template's last.
-    longest = ends_in_row.reduce("Max", 1).largest()
-    width = graph.constant(list(widths))[longest]
-    columns = graph.full([row_count, 1], 0) + graph.range(width)
+    counts = ends_in_row.reduce("Max", 1)
+    sizes = graph.constant(list(layout.widths))[counts]
+    columns = graph.full([row_count, 1], 0) + graph.range(sizes.largest(layout.widths[0]))
+    if layout.pads_on_the_left:
+        columns = columns - (sizes - counts).reshape(-1, 1)
+        columns = (columns < 0).where(layout.bound, columns)
     items = arrays.how_many_reached(ends_in_row, columns)
     mask = items < len(template)
     flat_items = items.at_most(len(template) - 1) + graph.range(row_count).reshape(-1, 1) * len(template)
     places_in_pool = mask.where(shifts.reshape(-1)[flat_items] + columns, 0)
     type_of_item = [item.get("type_id", 0) for item in template]
-    return Rows(pool[places_in_pool], mask, graph.constant([*type_of_item, 0])[items])
+    return Rows(pool[places_in_pool], mask, graph.constant([*type_of_item, layout.pad_type])[items], sizes)

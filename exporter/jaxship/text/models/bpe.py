@@ -1,105 +1,113 @@
-"""Byte-level BPE. Each round makes the earliest merge of every word, and a word that has none left is set aside."""
+"""BPE, which starts from the bytes of a word or from its characters."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from jaxship.formats.graph import INT, Graph, Tensor
+from jaxship.formats.graph import Tensor
+from jaxship.formats.tokenizer.library import Part
 from jaxship.text import arrays
-from jaxship.text.characters import Part
-from jaxship.text.models.words import NEVER, Tokens, within_limit
-
-_BYTE = np.dtype(np.uint8)
-_ID_LIMIT = 2**24
-"""Two ids make one key, as its two digits in this base."""
-_NO_PAIR = -1
-
-
-def tokenize(words: Tensor, model: Part, vocabulary: Mapping[bytes, int]) -> Tokens:
-    """The tokens of a vector of words. `vocabulary` has the model's ids, by their bytes."""
-    graph = words.graph
-    merges = _Merges(graph, model)
-    words = within_limit(words)
-    raw = graph.call("DecodeRaw", [words.reduce("ReduceJoin")], _BYTE, out_type=_BYTE)
-    id_of_byte = graph.constant([vocabulary.get(bytes([byte]), -1) for byte in range(256)])
-    byte_ids = id_of_byte[raw.cast(INT)]
-    word_of_byte = arrays.members(words.lengths()).groups
-    word_count = words.size()
-
-    # A token's place is that of its last byte. So a merge changes the second of its tokens, and removes the first.
-    def tokens_are_left(ids: Tensor, *_: Tensor) -> Tensor:
-        return ids.size() > 0
-
-    def merge_once(ids: Tensor, places: Tensor, done_ids: Tensor, done_places: Tensor) -> list[Tensor]:
-        word = word_of_byte[places]
-        rank = merges.rank_with_previous(ids, word)
-        earliest = rank.by_segment("Min", word, word_count)[word]
-        is_active = earliest < NEVER
-        could_merge = rank.equals(earliest) & is_active
-        if merges.are_in_order:
-            is_merged = _every_other_in_a_run(could_merge, ids.size())
-        else:
-            is_merged = _first_in_each_word(could_merge, ids.size(), word, word_count)
-        is_swallowed = graph.concat([is_merged, [False]]).window([1], [-1])
-        staying = (is_active & ~is_swallowed).nonzero()
-        done = (~is_active).nonzero()
-        return [
-            is_merged.where(merges.result(rank), ids)[staying],
-            places[staying],
-            graph.concat([done_ids, ids[done]]),
-            graph.concat([done_places, places[done]]),
-        ]
-
-    known = (byte_ids >= 0).nonzero()
-    nothing = np.zeros(0, INT)
-    initial = [byte_ids[known], known, nothing, nothing]
-    _, _, final_ids, final_places = graph.while_loop(initial, tokens_are_left, merge_once)
-    ids_by_place = arrays.updated(graph.full([byte_ids.size()], -1), final_places, final_ids)
-    kept = (ids_by_place >= 0).nonzero()
-    return Tokens(ids_by_place[kept], word_of_byte[kept])
+from jaxship.text.characters import Unsupported
+from jaxship.text.models import merging
+from jaxship.text.models.merges import Merge, Merges
+from jaxship.text.models.words import (
+    UTF8_BYTES,
+    Characters,
+    Tokens,
+    bytes_of,
+    fallback_ids,
+    with_bytes_for_unknowns,
+    with_unknowns_fused,
+    within_limit,
+)
 
 
-class _Merges:
-    """A model's merges, as tables in a graph. A merge's rank is its place in the list."""
+class BPE:
+    """A BPE model. `vocabulary` has its ids, by their bytes."""
 
-    def __init__(self, graph: Graph, model: Part) -> None:
-        ids = model["vocab"]
-        merges = model["merges"]
-        ranks = {ids[first] * _ID_LIMIT + ids[second]: rank for rank, (first, second) in enumerate(merges)}
-        ranks[_NO_PAIR] = NEVER  # It makes the keys integers even if there is no merge.
-        self._ranks = arrays.Table(graph, ranks, default=NEVER)
-        results = [ids[first + second] for first, second in merges]
-        self._results = graph.constant([*results, 0])
-        self._count = len(merges)
-        self.are_in_order = _are_in_order(merges)
-        """Whether no merge can make way for an earlier one. Then all the places of one can be merged at once."""
+    def __init__(self, model: Part, vocabulary: Mapping[bytes, int]) -> None:
+        self._model = model
+        self.byte_level = bool(model.get("byte_level"))
+        if max(model["vocab"].values(), default=0) >= 2**merging.FIELD_BITS - 1:
+            raise Unsupported(f"a BPE model with ids of over {merging.FIELD_BITS} bits")
+        self.units = _units(vocabulary, self.byte_level)
+        """The id of each byte, or of each character by its code, that the model has."""
+        self._byte_ids = None
+        if model.get("byte_fallback") and not self.byte_level:
+            self._byte_ids = fallback_ids(model["vocab"], self.units)
 
-    def rank_with_previous(self, ids: Tensor, words: Tensor) -> Tensor:
-        """The rank of each token's merge with the one before it in its word, or `NEVER`."""
-        same_word = arrays.predecessors(words).equals(words)
-        return self._ranks.find(same_word.where(arrays.predecessors(ids) * _ID_LIMIT + ids, _NO_PAIR))
+        may_lack = not UTF8_BYTES.issubset(self.units) if self.byte_level else self._byte_ids is None
+        self._unknown = self._unknown_id() if may_lack else None
+        self.drops_text = may_lack and self._unknown is None
+        """Whether what the vocabulary lacks comes to no token at all."""
+        self.fuses_unknowns = self._unknown is not None and bool(model.get("fuse_unk"))
 
-    def result(self, ranks: Tensor) -> Tensor:
-        """The id that each merge makes."""
-        return self._results[ranks.at_most(self._count)]
+        listed = self._listed_merges()
+        self._merges = Merges(listed, self._spellings(vocabulary))
+        self._table = merging.table_of(self._merges)
+        self.whole_words = dict(vocabulary)
+        """The words that are one token."""
+        if not model.get("ignore_merges"):
+            self.whole_words = {entry: id_ for entry, id_ in vocabulary.items() if id_ in self._merges.whole}
+
+    def _unknown_id(self) -> int | None:
+        name = self._model.get("unk_token")
+        if not name:
+            return None
+        if self.byte_level:
+            raise Unsupported("unk_token in a byte-level model that lacks some bytes")
+        if name not in self._model["vocab"]:
+            raise Unsupported(f"the unk_token {name!r}, which is not in the vocabulary,")
+        return int(self._model["vocab"][name])
+
+    def _listed_merges(self) -> list[Merge]:
+        ids = self._model["vocab"]
+        pairs = self._model["merges"]
+        stand_for_others = {self._unknown, *(self._byte_ids or ())}
+        merges = []
+        for rank, (first, second) in zip(self._model.get("ranks") or range(len(pairs)), pairs):
+            if ids[first] in stand_for_others or ids[second] in stand_for_others:
+                raise Unsupported(f"the merge of {first!r} and {second!r}, of which one stands for unknown text,")
+            merges.append(Merge(rank, ids[first], ids[second], ids[first + second]))
+        return merges
+
+    def _spellings(self, vocabulary: Mapping[bytes, int]) -> dict[int, Sequence[int]]:
+        """For each entry, the ids of its bytes or characters, if the model has them all."""
+        spellings: dict[int, Sequence[int]] = {}
+        for entry, entry_id in vocabulary.items():
+            codes = entry if self.byte_level else map(ord, entry.decode())
+            spelling = [self.units.get(code, -1) for code in codes]
+            if -1 not in spelling:
+                spellings[entry_id] = spelling
+        return spellings
+
+    def tokenize(self, words: Tensor) -> Tokens:
+        """The tokens of a vector of words."""
+        start = self._bytes(within_limit(words)) if self.byte_level else self._characters(words)
+        if self.drops_text:
+            known = (start.ids >= 0).nonzero()
+            start = Tokens(start.ids[known], start.words[known])
+        return merging.merged(start, words.size(), self._merges, self._table, limits_work=not self.byte_level)
+
+    def _bytes(self, words: Tensor) -> Tokens:
+        id_of_byte = words.graph.constant([self.units.get(byte, -1) for byte in range(256)])
+        return Tokens(id_of_byte[bytes_of(words)], arrays.members(words.lengths()).groups)
+
+    def _characters(self, words: Tensor) -> Tokens:
+        text = Characters(words)
+        ids = arrays.look_up(text.codes, self.units or {-1: -1}, default=-1)
+        tokens = Tokens(ids, text.word)
+        if self._byte_ids is not None:
+            return with_bytes_for_unknowns(tokens, words.graph.range(text.count), text, self._byte_ids)
+        if self._unknown is None:
+            return tokens
+        if self.fuses_unknowns:
+            tokens = with_unknowns_fused(tokens, -1)
+        return Tokens((tokens.ids < 0).where(self._unknown, tokens.ids), tokens.words)
 
 
-def _are_in_order(merges: list[list[str]]) -> bool:
-    last_made = {first + second: rank for rank, (first, second) in enumerate(merges)}
-    for rank, (first, second) in enumerate(merges):
-        if max(last_made.get(first, -1), last_made.get(second, -1)) >= rank:
-            return False
-    return True
-
-
-def _every_other_in_a_run(flags: Tensor, count: Tensor) -> Tensor:
-    """The first, third and so on of each run of true flags. Neighbouring merges, as in "aaa", share a token."""
-    run = (~flags).cast(INT).running_sum() - 1
-    place_before_run = (~flags).nonzero()[run]
-    return flags & ((flags.graph.range(count) - place_before_run) % 2 > 0)
-
-
-def _first_in_each_word(flags: Tensor, count: Tensor, words: Tensor, word_count: Tensor) -> Tensor:
-    places = flags.graph.range(count)
-    first_places = flags.where(places, NEVER).by_segment("Min", words, word_count)
-    return first_places[words].equals(places)
+def _units(vocabulary: Mapping[bytes, int], byte_level: bool) -> dict[int, int]:
+    units = {}
+    for entry, entry_id in vocabulary.items():
+        codes = entry if byte_level else list(map(ord, entry.decode()))
+        if len(codes) == 1:
+            units[codes[0]] = entry_id
+    return units

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from jaxship.formats.graph import Tensor
+from jaxship.formats.tokenizer.library import Part
 from jaxship.text import arrays
-from jaxship.text.characters import Part, Unsupported
+from jaxship.text.characters import Unsupported
 from jaxship.text.models.words import (
     MAX_WORD_BYTES,
     NEVER,
