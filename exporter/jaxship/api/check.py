@@ -15,10 +15,10 @@ from jaxship_versions.stamp import parse_platforms
 
 
 def check(path: PathLike, *, target: str | None = None, platforms: str | Sequence[str] = ()) -> Verdict:
-    """Judge a SavedModel or a jax.export file for a target, without TensorFlow and without running it.
+    """Judge a stored model for a target, without TensorFlow and without running it.
 
     Args:
-        path: A version folder, a base folder for its newest version, or a jax.export file.
+        path: A version folder, a base folder for its newest version, a jax.export file, or a StableHLO file.
         target: The release that will run the model. By default, the target setting.
         platforms: Those that you will serve on. By default, every one that the model lists.
     """
@@ -37,20 +37,19 @@ def _judge_saved_model(model: SavedModel, target: Target, platforms: Sequence[st
     unmendable = graph.problems(model, target)
     if not unmendable:
         unmendable = [problem("broken_model", name) for name in model.damaged_files()]
-    modules = _judge_modules(model.folder, target, platforms)
     queues = graph.batching_problems(model, target)
-    if unmendable:
-        retarget_would_mend = False
-    elif modules.problems:
-        retarget_would_mend = modules.retarget_would_mend
-    else:
-        retarget_would_mend = bool(queues)
+    modules = _judge_modules(model.folder, target, platforms, has_other_problems=bool(queues))
+    retarget_would_mend = modules.retarget_would_mend and not unmendable
+    if not model.signatures and not unmendable:
+        notices.log("the model has functions and no signature; TF Serving needs one, and jaxship retarget adds them")
     problems = (*unmendable, *queues, *modules.problems)
     return dataclasses.replace(modules, problems=problems, retarget_would_mend=retarget_would_mend)
 
 
-def _judge_modules(path: Path, target: Target, platforms: Sequence[str]) -> Verdict:
-    judged = isolation.call("check", Judged, path, target=target.name, platforms=platforms)
+def _judge_modules(path: Path, target: Target, platforms: Sequence[str], has_other_problems: bool = False) -> Verdict:
+    judged = isolation.call(
+        "check", Judged, path, target=target.name, platforms=platforms, has_other_problems=has_other_problems
+    )
     for name in judged.trusted_custom_calls:
         notices.log(f"custom call {name!r} is taken on trust, because the model disables its check")
     return judged.verdict

@@ -1,17 +1,23 @@
 """`verify` and `run`: a stored model in real TensorFlow."""
 
-from collections.abc import Sequence
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from jaxship.core import Array, PathLike, UsageError
-from jaxship.formats import SavedModel, layout
+from jaxship.api.retarget import retarget
+from jaxship.core import Array, PathLike, UsageError, notices
+from jaxship.formats import SavedModel, function_signatures, layout, stored
 from jaxship.formats import inputs as request_inputs
 from jaxship.runtime.process import DEFAULT_TIMEOUT, Runtime
 from jaxship.verification import replay
 from jaxship.verification.client import predict_url, replay_on_server
-from jaxship.verification.report import Outcome, Verification
+from jaxship.verification.report import Outcome, Verification, VerificationError
 from jaxship_versions import all_targets
 from jaxship_versions.stamp import split_list
+
+_RETARGETED = "TensorFlow loads only SavedModels, so this runs the one that jaxship retarget would write"
 
 
 def verify(
@@ -26,27 +32,62 @@ def verify(
     """Replay a model's recorded probes in real TensorFlow, and compare with the answers that JAX gave at export.
 
     Args:
-        path: A version folder, or a base folder for its newest version.
+        path: A version folder, or a base folder for its newest version. For a jax.export file or a StableHLO
+            file, what `retarget` would write is run.
         targets: The releases to run in, or "all". By default, the one that the model was exported for.
         tensorflow: An installed TensorFlow to use instead of fetching one.
         url: A running server's REST address to send the probes to instead.
         timeout: Seconds to wait for each load or request.
         device: "cpu" runs every platform's branch on the CPU. "gpu" runs the CUDA branch on a GPU, or fails.
     """
+    file = stored.export_file(path)
+    if file is not None:
+        if url is not None or timeout != DEFAULT_TIMEOUT:
+            raise UsageError(f"--url and --timeout need a SavedModel, and {file} is none", fix="retarget it first")
+        return _verify_file(file, _target_names(targets), tensorflow, device)
+    with _saved_model(path) as model:
+        probes = model.records(layout.PROBES) or replay.unanswered_probes(model)
+        if url is not None:
+            if targets or tensorflow or device != "cpu":
+                raise UsageError("--url names a running server, so it takes no --target, --tensorflow or --device")
+            return Verification(tuple(replay_on_server(model, probes, predict_url(url, model, path), timeout)))
+        runtimes = [Runtime.of(name, tensorflow, timeout, device) for name in _target_names(targets)]
+        if not runtimes:
+            runtimes = [Runtime.of(None, tensorflow, timeout, device)]
+        outcomes: list[Outcome] = []
+        for runtime in dict.fromkeys(runtimes):
+            outcomes += replay.replay(model, probes, runtime)
+    return Verification(tuple(outcomes))
+
+
+def _verify_file(file: Path, targets: Sequence[str], tensorflow: PathLike | None, device: Any) -> Verification:
+    """Compare what `retarget` would write for each target with the file's own answers."""
+    notices.log(_RETARGETED)
+    outcomes: list[Outcome] = []
+    for target in dict.fromkeys(targets or [None]):
+        with tempfile.TemporaryDirectory(prefix="jaxship-") as scratch:
+            try:
+                result = retarget(file, scratch, target=target, verify=True, tensorflow=tensorflow, device=device)
+                verification = result.verification
+            except VerificationError as error:
+                verification = error.verification
+        assert verification is not None
+        outcomes += verification.outcomes
+    return Verification(tuple(outcomes))
+
+
+@contextlib.contextmanager
+def _saved_model(path: PathLike, target: str | None = None) -> Iterator[SavedModel]:
+    """The model at `path`, in a form that a session can call. A file is retargeted to `target` for that."""
+    if stored.export_file(path) is not None:
+        notices.log(_RETARGETED)
+        with tempfile.TemporaryDirectory(prefix="jaxship-") as scratch:
+            yield SavedModel(retarget(path, scratch, target=target))
+        return
     model = SavedModel(path)
     model.files()  # It refuses a folder whose files are not safe to give to TensorFlow.
-    probes = model.records(layout.PROBES) or replay.unanswered_probes(model)
-    if url is not None:
-        if targets or tensorflow or device != "cpu":
-            raise UsageError("--url names a running server, so it takes no --target, --tensorflow or --device")
-        return Verification(tuple(replay_on_server(model, probes, predict_url(url, model, path), timeout)))
-    runtimes = [Runtime.of(name, tensorflow, timeout, device) for name in _target_names(targets)]
-    if not runtimes:
-        runtimes = [Runtime.of(None, tensorflow, timeout, device)]
-    outcomes: list[Outcome] = []
-    for runtime in dict.fromkeys(runtimes):
-        outcomes += replay.replay(model, probes, runtime)
-    return Verification(tuple(outcomes))
+    with function_signatures.callable_form(model, notices.log) as callable_model:
+        yield callable_model
 
 
 def _target_names(given: str | Sequence[str]) -> list[str]:
@@ -76,7 +117,8 @@ def run(
     """Call a model in real TensorFlow, and return its outputs by name.
 
     Args:
-        path: A version folder, or a base folder for its newest version.
+        path: A version folder, or a base folder for its newest version. For a jax.export file or a StableHLO
+            file, what `retarget` would write is run.
         inputs: Arrays by name, or a .npy, .npz or JSON file. A sole input needs no name.
         signature: The signature to call. By default, `serving_default`.
         target: The release to run in. By default, the one that the model was exported for.
@@ -84,11 +126,10 @@ def run(
         timeout: Seconds to wait for the load, and for the request.
         device: "cpu" or "gpu". On the CPU, a model that is not for it runs its first platform's branch.
     """
-    model = SavedModel(path)
-    model.files()  # It refuses a folder whose files are not safe to give to TensorFlow.
-    given = request_inputs.load({} if inputs is None else inputs)
-    name = model.signature(request_inputs.signature_of(given, signature))
-    info = model.signatures[name]
-    arrays = request_inputs.conform(given, info.request, info.optional)
-    with replay.start(model, Runtime.of(target, tensorflow, timeout, device)) as process:
-        return process.load(model.folder).call(model.meta.signature_def[name], arrays)
+    with _saved_model(path, target) as model:
+        given = request_inputs.load({} if inputs is None else inputs)
+        name = model.signature(request_inputs.signature_of(given, signature))
+        info = model.signatures[name]
+        arrays = request_inputs.conform(given, info.request, info.optional)
+        with replay.start(model, Runtime.of(target, tensorflow, timeout, device)) as process:
+            return process.load(model.folder).call(model.meta.signature_def[name], arrays)

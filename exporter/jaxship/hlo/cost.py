@@ -72,7 +72,7 @@ def analyze(stored: StoredModule, module: Module, sizes: Mapping[str, int]) -> C
         shapes.append([dims.evaluate(dim, sizes) for dim in shape])
     static = module.copy()
     rewrites.rewrite(static, all_targets()[-1], stored.stamp)
-    _specialize(static, stored, shapes)
+    specialize(static, stored, shapes)
     with mlir.diagnostics(static.context):
         try:
             refined = mlir.refine_shapes(static.mlir)
@@ -90,7 +90,7 @@ def analyze(stored: StoredModule, module: Module, sizes: Mapping[str, int]) -> C
     raise JaxshipError(f"XLA cannot estimate the cost of module {stored.name!r}")
 
 
-def _specialize(module: Module, stored: StoredModule, shapes: list[list[int]]) -> None:
+def specialize(module: Module, stored: StoredModule, shapes: list[list[int]]) -> None:
     """Fix the platform index, and give the arguments static types, as XlaCallModule does."""
     main = module.main
     platforms = stored.stamp.platforms

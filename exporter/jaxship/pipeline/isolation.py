@@ -21,7 +21,7 @@ from jaxship_versions import settings
 
 T = TypeVar("T")
 
-Task: TypeAlias = Literal["validate", "describe", "able_targets", "check", "retarget"]
+Task: TypeAlias = Literal["validate", "describe", "able_targets", "check", "retarget", "answers"]
 """The name of a function of `stored_tasks`."""
 
 

@@ -13,7 +13,7 @@ class Described(Struct, frozen=True):
 
     modules: list[ModuleInfo]
     signature: SignatureInfo | None
-    """The inputs and outputs of a jax.export file. A SavedModel's are in its graph."""
+    """The inputs and outputs of a jax.export file or a StableHLO file. A SavedModel's are in its graph."""
 
 
 class Judged(Struct, frozen=True):
@@ -31,6 +31,8 @@ class Rewritten(Struct, frozen=True):
     passes: tuple[str, ...]
     notices: list[str]
     problems: list[Problem]
+    signature: SignatureInfo | None = None
+    """The inputs and outputs of a file's module. A SavedModel's are in its graph."""
 
 
 class Failure(Struct, frozen=True):

@@ -3,14 +3,14 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
 from jaxship.core import JaxshipError, Notify
-from jaxship.core.problems import Refusal
-from jaxship.formats import Probe, SavedModel, call_module, layout, records
+from jaxship.core.problems import Problem, Refusal
+from jaxship.formats import Probe, SavedModel, call_module, function_signatures, layout, records
 from jaxship.formats.graph import set_attrs
 from jaxship.formats.manifest import Manifest, StampInfo
 from jaxship.formats.storage.folder import Chunks
@@ -52,18 +52,23 @@ def rewrite(source: SavedModel, settings: Settings, notify: Notify) -> Rewritten
     damaged = source.damaged_files()
     if damaged:
         raise JaxshipError(f"{source.folder} does not match its manifest: {', '.join(damaged)}")
+    return rewrite_modules(source.folder, settings, notify, graph.problems(source, settings.target))
+
+
+def rewrite_modules(path: Path, settings: Settings, notify: Notify, known: Sequence[Problem] = ()) -> Rewritten:
+    """Rewrite and judge the modules of any stored model. Raises `Refusal` with their problems and the `known` ones."""
     target = settings.target
     rewritten = isolation.call(
         "retarget",
         Rewritten,
-        source.folder,
+        path,
         notify,
         target=target.name,
         version=settings.stamp.version,
         platforms=added_platforms(settings),
         checks=replaced_checks(settings),
     )
-    problems = [*graph.problems(source, target), *rewritten.problems]
+    problems = [*known, *rewritten.problems]
     if problems:
         raise Refusal(target.name, problems)
     for notice in rewritten.notices:
@@ -75,6 +80,7 @@ def package(source: SavedModel, rewritten: Rewritten, target: Target, release: R
     """Describe the copy: the source's graph around the new modules, and its other files as they are."""
     copied = {name: path for name, path in source.files().items() if name not in _NOT_COPIED}
     copy = _with_new_modules(source.folder, rewritten)
+    function_signatures.add(copy, notify)
     lost_batching = remove_unsafe_queues(copy.meta.graph_def, target)
     files: dict[str, Chunks] = {layout.GRAPH: [copy.proto.SerializeToString(deterministic=True)]}
     for name, path in copied.items():
@@ -82,12 +88,13 @@ def package(source: SavedModel, rewritten: Rewritten, target: Target, release: R
 
     probes = []
     if release.runtime:
-        probes = _probes(source, release.runtime, notify)
+        with function_signatures.callable_form(source, lambda _: None) as original:
+            probes = _probes(original, source.folder, release.runtime, notify)
     has_recorded_probes = layout.PROBES in copied
     if not has_recorded_probes and any(probe.outputs for probe in probes):
         files[layout.PROBES] = records.encode(probes)
 
-    manifest = _manifest(source, rewritten, target)
+    manifest = _manifest(copy, rewritten, target)
     if release.tolerance is not None:
         signatures = {name: info.with_tolerance(release.tolerance) for name, info in manifest.signatures.items()}
         manifest = msgspec.structs.replace(manifest, signatures=signatures)
@@ -152,13 +159,16 @@ def _chunks(path: Path) -> Iterator[bytes]:
         yield from iter(functools.partial(file.read, _COPY_BYTES), b"")
 
 
-def _probes(source: SavedModel, runtime: Runtime, notify: Notify) -> list[Probe]:
-    """The recorded probes, or else synthetic requests with the original's answers, or failing that with none."""
+def _probes(source: SavedModel, folder: Path, runtime: Runtime, notify: Notify) -> list[Probe]:
+    """The recorded probes, or else synthetic requests with the original's answers, or failing that with none.
+
+    `source` is the form of the model in `folder` that can be called.
+    """
     recorded = source.records(layout.PROBES)
     if recorded:
         return recorded
     requests = replay.unanswered_probes(source)
-    original_runtime = _runtime_for_original(source, runtime, notify)
+    original_runtime = _runtime_for_original(folder, runtime, notify)
     if original_runtime is not None:
         with contextlib.suppress(RuntimeFailure):
             return replay.answered(source, requests, original_runtime)
@@ -166,9 +176,9 @@ def _probes(source: SavedModel, runtime: Runtime, notify: Notify) -> list[Probe]
     return requests
 
 
-def _runtime_for_original(source: SavedModel, runtime: Runtime, notify: Notify) -> Runtime | None:
-    """A TensorFlow that can run `source` on the CPU: that of `runtime` if it can, and otherwise the newest."""
-    able = isolation.call("able_targets", list[str], source.folder, notify)
+def _runtime_for_original(folder: Path, runtime: Runtime, notify: Notify) -> Runtime | None:
+    """A TensorFlow that can run the model on the CPU: that of `runtime` if it can, and otherwise the newest."""
+    able = isolation.call("able_targets", list[str], folder, notify)
     if runtime.target in able:
         return dataclasses.replace(runtime, device="cpu")
     if able and not runtime.installed:  # A user who names an installed TensorFlow wants none fetched.

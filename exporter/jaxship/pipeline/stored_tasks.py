@@ -9,29 +9,36 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
+import msgspec
+
 from jaxship.capture import exported
-from jaxship.core import UsageError, suggest
+from jaxship.core import JaxshipError, UsageError, suggest
 from jaxship.core.kinds import NO_REWRITE
+from jaxship.core.options import CompileOptions
 from jaxship.core.problems import Problem, Verdict
-from jaxship.formats import SavedModel, stored
+from jaxship.formats import SavedModel, records, stored
 from jaxship.formats.inspection import ModuleInfo
 from jaxship.formats.manifest import SignatureInfo, StampInfo
 from jaxship.formats.stored import StoredModule
 from jaxship.hlo import cost, parsing, stablehlo
+from jaxship.hlo.bare import answers as bare_answers
+from jaxship.hlo.bare import reading
 from jaxship.hlo.gate.findings import Candidate
 from jaxship.hlo.gate.judge import judge
 from jaxship.hlo.restamp import restamp
 from jaxship.hlo.stablehlo import Module
-from jaxship.jax_compat import Exported
 from jaxship.lower import program
+from jaxship.pipeline import compiling
 from jaxship.pipeline.replies import Described, Judged, Rewritten
-from jaxship_versions import Stamp, Target, all_targets, find_target
+from jaxship_versions import Settings, Stamp, Target, all_targets, find_target
 
 # Parsing gets a fixed allowance of time and of memory, and more of each for every byte.
 _PARSE_SECONDS = 10
 _PARSE_BYTES_PER_SECOND = 2**20
 _PARSE_MEMORY = 2**31
 _PARSE_MEMORY_PER_BYTE = 200
+_ANSWER_SECONDS = 600  # A loop may never end on made-up values.
 
 _AFTER_THE_OTHERS = "jaxship can rewrite this, once the other problems are gone"
 
@@ -56,15 +63,12 @@ def validate(path: Path) -> bool:
 
 def describe(path: Path, *, sizes: Mapping[str, int] | None, text: bool) -> Described:
     """Describe each module: with its cost at `sizes` if they are given, and with its StableHLO if `text` is set."""
-    function, modules = _open(path)
+    signature, modules = _open(path)
     dimensions = _distinct(cost.variables(module.stored, module.parsed) for module in modules)
     for name in sizes or ():
         if name not in dimensions:
             raise UsageError(f"the model has no dimension {name!r} (it has {dimensions}){suggest(name, dimensions)}")
     infos = [_module_info(module, sizes, text) for module in modules]
-    signature = None
-    if function is not None:
-        signature = SignatureInfo.of(*exported.signature_of(function))
     return Described(infos, signature)
 
 
@@ -80,19 +84,22 @@ def able_targets(path: Path) -> list[str]:
     return able
 
 
-def check(path: Path, *, target: str, platforms: Sequence[str]) -> Judged:
-    """Judge the modules that serving runs, and find out whether retargeting, which must mend them all, would do."""
-    _, modules = _open(path)
+def check(path: Path, *, target: str, platforms: Sequence[str], has_other_problems: bool) -> Judged:
+    """Judge the modules that serving runs, and find out whether retargeting, which must mend them all, would do.
+
+    That is tried only if they have problems, or if the model `has_other_problems` that call for retargeting.
+    """
+    _, modules = _open(path, platforms)
     chosen = find_target(target)
     problems = []
     for module in modules:
         if module.stored.signatures:
             problems += _attributed(module.stored, judge(module.candidate, chosen, platforms).problems)
     retarget_would_mend = False
-    if problems:
+    if modules and (problems or has_other_problems):
         remaining = _rewrite(modules, chosen, chosen.highest_version, platforms, None).problems
-        retarget_would_mend = not remaining
-        if remaining:
+        retarget_would_mend = not remaining and _can_be_exported_again(path, chosen, platforms)
+        if not retarget_would_mend:
             problems = _without_advice_to_retarget(problems, remaining)
     stamps = [module.stored.stamp for module in modules]
     judged_platforms = platforms or _distinct(stamp.runs_on for stamp in stamps)
@@ -104,8 +111,34 @@ def retarget(
     path: Path, *, target: str, version: int, platforms: Sequence[str], checks: Sequence[str] | None
 ) -> Rewritten:
     """Rewrite and judge every module. `platforms` are added to its own, and `checks`, if given, replace its own."""
-    _, modules = _open(path)
-    return _rewrite(modules, find_target(target), version, platforms, checks)
+    signature, modules = _open(path, platforms)
+    rewritten = _rewrite(modules, find_target(target), version, platforms, checks)
+    return msgspec.structs.replace(rewritten, signature=signature)
+
+
+def answers(path: Path, *, platforms: Sequence[str]) -> bytes:
+    """Run a StableHLO file on synthetic requests, and return them with its answers, as records."""
+    with _parsing_limits(path.stat().st_size):
+        bare = reading.read(path, platforms)
+    signal.alarm(_ANSWER_SECONDS)
+    return b"".join(records.encode(bare_answers.probes(bare)))
+
+
+def _can_be_exported_again(path: Path, target: Target, platforms: Sequence[str]) -> bool:
+    """Whether JAX can lower a call of a jax.export file, which is how one is retargeted. True of any other model."""
+    file = stored.export_file(path)
+    if file is None or stored.is_stablehlo(file):
+        return True
+    function, module = parsing.read_export(file)
+    all_platforms = tuple(_distinct([module.stamp.platforms, platforms]))
+    stamp = Stamp(target.highest_version, all_platforms, module.stamp.disabled_checks)
+    options = CompileOptions(Settings(target, stamp, origins={}))
+    try:
+        with jax.enable_x64(parsing.has_64_bits(function)):
+            compiling.compile_model(exported.model_of(function, file), options, lambda _: None)
+    except JaxshipError:
+        return False
+    return True
 
 
 @contextlib.contextmanager
@@ -125,20 +158,27 @@ def _parsing_limits(size: int) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
 
 
-def _open(path: Path, *, served_only: bool = False) -> tuple[Exported | None, list[_Opened]]:
-    """Return the function of a jax.export file, if `path` is one, and the parsed modules."""
-    function = None
+def _open(
+    path: Path, platforms: Sequence[str] = (), *, served_only: bool = False
+) -> tuple[SignatureInfo | None, list[_Opened]]:
+    """Return the signature, if `path` is a file, and the parsed modules. A StableHLO file is read for `platforms`."""
+    signature = None
     file = stored.export_file(path)
+    if file and stored.is_stablehlo(file):
+        with _parsing_limits(file.stat().st_size):
+            bare = reading.read(file, platforms)
+        return bare.signature, [_Opened(bare.stored, bare.module)]
     if file:
         with _parsing_limits(file.stat().st_size):
             function, only_module = parsing.read_export(file)
+        signature = SignatureInfo.of(*exported.signature_of(function))
         modules = [only_module]
     else:
         modules = list(stored.modules(SavedModel(path)))
         if served_only:
             modules = [module for module in modules if module.signatures]
     with _parsing_limits(sum(len(module.bytecode) for module in modules)):
-        return function, [_Opened(module, parsing.parse(module)) for module in modules]
+        return signature, [_Opened(module, parsing.parse(module)) for module in modules]
 
 
 def _distinct(groups: Iterable[Iterable[str]]) -> list[str]:
@@ -183,7 +223,11 @@ def _targets_that_run(module: _Opened, platforms: Sequence[str] = ()) -> list[st
 def _attributed(module: StoredModule, problems: Sequence[Problem]) -> list[Problem]:
     """The problems, each naming the first signature that calls the module."""
     signature = next(iter(module.signatures), f"(gradient module {module.name})")
-    return [dataclasses.replace(problem, signature=signature) for problem in problems]
+    attributed = []
+    for problem in problems:
+        location = problem.location and reading.located(problem.location, module.name)
+        attributed.append(dataclasses.replace(problem, signature=signature, location=location))
+    return attributed
 
 
 def _without_advice_to_retarget(problems: Sequence[Problem], remaining: Sequence[Problem]) -> list[Problem]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxship.core.problems import Problem, problem
-from jaxship.formats import SavedModel, batch_function, stored
+from jaxship.formats import SavedModel, batch_function, object_graph, stored
 from jaxship.formats.wire_pb2 import NodeDef
 from jaxship.hlo.gate import tensorflow_ops
 from jaxship_versions import Target
@@ -13,8 +13,9 @@ def problems(model: SavedModel, target: Target) -> list[Problem]:
     """The problems of the files, and of the TensorFlow ops that loading and serving run."""
     graph = model.meta.graph_def
     found = [problem("broken_model", name) for name in model.missing_files()]
-    if not model.signatures:
-        found.append(problem("broken_model", "a signature to call"))
+    entries = [function.definition.signature.name for function in object_graph.functions(model).values()]
+    if not model.signatures and not entries:
+        found.append(problem("broken_model", "a signature or a function to call"))
     needed = graph.versions.min_consumer
     if needed > target.graph_def_version:
 
@@ -23,7 +24,7 @@ def problems(model: SavedModel, target: Target) -> list[Problem]:
 
         found.append(problem("version", f"GraphDef version {needed}", reads_it, fix="export it again"))
 
-    running = stored.reachable(model, model.meta.signature_def, [model.meta.saver_def.restore_op_name])
+    running = stored.reachable(model, model.meta.signature_def, [model.meta.saver_def.restore_op_name], entries)
     nodes_in_functions = [node for function, node in running if function]
     nodes = [*graph.node, *nodes_in_functions]
     functions = {function.signature.name for function in graph.library.function}

@@ -40,7 +40,8 @@ def judge(candidate: Candidate, target: Target, platforms: Sequence[str] = (), *
     if bytecode and stored and not candidate.rewritten:
         is_readable = functools.partial(stamps.readable, stored, candidate.module)
         if not is_readable(target):
-            problems.append(problem("bytecode", f"StableHLO {stored.bytecode_version}", is_readable))
+            subject = f"StableHLO {stored.bytecode_version or 'of no stated version'}"
+            problems.append(problem("bytecode", subject, is_readable))
     for found in _problems_of(findings, candidate, target, platforms):
         if candidate.rewritten and found.remedy == "retarget":  # Retargeting would apply the same rewrites again.
             found = dataclasses.replace(found, fix=NO_REWRITE, remedy=None)

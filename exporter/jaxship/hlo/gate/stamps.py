@@ -1,11 +1,12 @@
 """Rules about a module as a whole: whether its stamp is true of it, and whether the target can read its bytes."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
 from jaxship.core.kinds import RETARGET
 from jaxship.core.problems import Problem, problem
-from jaxship.formats.stored import StoredModule
+from jaxship.formats.stored import BYTECODE_MAGIC, StoredModule
 from jaxship.hlo import branches, stablehlo
 from jaxship.hlo.gate.findings import Candidate
 from jaxship.hlo.rewrites import effect_tokens, sharding
@@ -14,6 +15,7 @@ from jaxship.jax_compat import mlir
 from jaxship_versions import PLATFORM_CHECK, SHAPE_CHECK, Capability, Feature, Stamp, Target, version_tuple
 
 _OLDEST_ACCEPTED = 4  # TensorFlow still runs versions that we no longer write.
+_FIRST_PORTABLE_VERSION = "0.9.0"
 _FORMAT_VERSION_BYTE = 4  # MLIR's own format version follows its four magic bytes.
 
 
@@ -21,6 +23,8 @@ def problems(candidate: Candidate, target: Target, platforms: Sequence[str]) -> 
     """The problems of a module as a whole, on some platforms."""
     stamp = candidate.stamp
     stored = candidate.stored
+    if stored:
+        yield from stored.obstacles
     yield from _calling_convention(candidate, target)
     yield from _required_declarations(candidate.module, stamp)
     if stamp.platforms and not stamp.disables(PLATFORM_CHECK):
@@ -82,7 +86,8 @@ def _as_stored(module: Module, stored: StoredModule, target: Target, platforms: 
     def can(capability: Capability) -> Callable[[Target], bool]:
         return lambda other: all(other.can(capability, platform) for platform in platforms)
 
-    if not can(Capability.LOCATION_RANGES)(target) and module.has_location_ranges:
+    is_read_as_it_is = stored.bytecode_version is not None or not stored.is_bare
+    if is_read_as_it_is and not can(Capability.LOCATION_RANGES)(target) and module.has_location_ranges:
         yield problem("bytecode", "a source location with a column range", can(Capability.LOCATION_RANGES))
     if sharding.is_annotated(module):
         runs_shardy = stored.shardy and stored.stamp.allows(Feature.SHARDY)
@@ -95,14 +100,24 @@ def _as_stored(module: Module, stored: StoredModule, target: Target, platforms: 
 def readable(stored: StoredModule, module: Module, target: Target) -> bool:
     """Whether a target can read a module's stored bytes.
 
-    Newer bytecode is still readable if it uses nothing that we would not write for the target ourselves.
+    Newer bytecode is still readable if it uses nothing that we would not write for the target ourselves. So is
+    bytecode whose header names no version, which may also use the first forms of the ops.
     """
-    if version_tuple(stored.bytecode_version or "") <= version_tuple(target.stablehlo_version):
+    version = stored.bytecode_version
+    if version is None and stored.is_bare:
+        return True  # Whoever puts such a file into a model writes it as portable bytecode first.
+    if version is not None and version_tuple(version) <= version_tuple(target.stablehlo_version):
         return True
+    if not stored.bytecode.startswith(BYTECODE_MAGIC) or b"vhlo" not in stored.bytecode:  # Text, or plain ops.
+        return False
     try:
         ours = module.to_bytecode(target.bytecode_version, keep_locations=True)
     except ValueError:
         return False
     if stored.bytecode[_FORMAT_VERSION_BYTE] > ours[_FORMAT_VERSION_BYTE]:
         return False
-    return mlir.versioned_op_names(stored.bytecode) <= mlir.versioned_op_names(ours)
+    known = mlir.versioned_op_names(ours)
+    if version is None:
+        with contextlib.suppress(ValueError):
+            known |= mlir.versioned_op_names(module.to_bytecode(_FIRST_PORTABLE_VERSION))
+    return mlir.versioned_op_names(stored.bytecode) <= known

@@ -6,6 +6,8 @@ from jaxship.hlo import stablehlo
 from jaxship.hlo.stablehlo import Module, Op, Value
 from jaxship.jax_compat import hlo
 
+TOKEN = "!stablehlo.token"
+
 
 def find(module: Module) -> list[Op]:
     if any(is_token(argument) for argument in module.arguments):
@@ -14,7 +16,7 @@ def find(module: Module) -> list[Op]:
 
 
 def is_token(value: Value) -> bool:
-    return str(value.type) == "!stablehlo.token"
+    return str(value.type) == TOKEN
 
 
 def remove_effect_tokens(module: Module, ops: Sequence[Op]) -> None:

@@ -1,0 +1,1 @@
+"""A StableHLO file from any producer, made into a module that XlaCallModule can call."""
