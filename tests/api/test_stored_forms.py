@@ -147,6 +147,21 @@ def test_functions_without_a_signature_are_run_and_compared():
     assert [module["signatures"] for module in jaxship.inspect("peer")["modules"]].count(["inner.energy"]) == 1
 
 
+@pytest.mark.long
+def test_sizes_are_found_that_the_original_takes():
+    module = tf.Module()
+    convert = jax2tf.convert(jnp.sin, polymorphic_shapes=["b, 9"], with_gradient=False)
+    module.cell = tf.function(
+        lambda box: convert(tf.reshape(box, [tf.shape(box)[0], 9])),
+        autograph=False,
+        input_signature=[tf.TensorSpec([None, None, None])],
+    )
+    tf.saved_model.save(module, "peer")
+    result = jaxship.retarget("peer", "m", verify=True)
+    assert result.verification.outcomes[0].status == "passed" and "[3, 3, 3]" in result.notices[-1]
+    assert jaxship.verify("peer", targets=NEWEST).ok and not jaxship.verify("peer", targets=OLDEST).ok
+
+
 def test_a_model_with_nothing_to_call_is_damaged():
     shutil.copytree(ROOT / "golden/custom_calls/Qr/1", "peer")
     model = SavedModel("peer")

@@ -8,10 +8,10 @@ from typing import Any
 
 from jaxship.api.retarget import retarget
 from jaxship.core import Array, PathLike, UsageError, notices
-from jaxship.formats import SavedModel, function_signatures, layout, stored
+from jaxship.formats import Probe, SavedModel, function_signatures, layout, stored
 from jaxship.formats import inputs as request_inputs
-from jaxship.runtime.process import DEFAULT_TIMEOUT, Runtime
-from jaxship.verification import replay
+from jaxship.runtime.process import DEFAULT_TIMEOUT, Runtime, RuntimeFailure
+from jaxship.verification import accepted_requests, replay
 from jaxship.verification.client import predict_url, replay_on_server
 from jaxship.verification.report import Outcome, Verification, VerificationError
 from jaxship_versions import all_targets
@@ -56,8 +56,21 @@ def verify(
             runtimes = [Runtime.of(None, tensorflow, timeout, device)]
         outcomes: list[Outcome] = []
         for runtime in dict.fromkeys(runtimes):
-            outcomes += replay.replay(model, probes, runtime)
+            outcomes += _replay(model, probes, runtime)
     return Verification(tuple(outcomes))
+
+
+def _replay(model: SavedModel, probes: Sequence[Probe], runtime: Runtime) -> list[Outcome]:
+    """Replay the probes. If they are made up for another exporter's model and it fails, find some that it takes."""
+    outcomes = replay.replay(model, probes, runtime)
+    knows_its_sizes = model.has(layout.PROBES) or any(info.accepted for info in model.signatures.values())
+    if knows_its_sizes or not any(outcome.status == "failed" for outcome in outcomes):
+        return outcomes
+    try:
+        taken = accepted_requests.answered(model, probes, runtime, notices.log)
+    except RuntimeFailure:
+        return outcomes
+    return replay.replay(model, [Probe(probe.signature, probe.inputs) for probe in taken], runtime)
 
 
 def _verify_file(file: Path, targets: Sequence[str], tensorflow: PathLike | None, device: Any) -> Verification:

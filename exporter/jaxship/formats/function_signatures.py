@@ -4,12 +4,14 @@ import contextlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from jaxship.core import Notify, dtypes
 from jaxship.formats import layout, object_graph, stored
 from jaxship.formats import wire_pb2 as wire
 from jaxship.formats.function import CALL_OP
 from jaxship.formats.graph import Graph
+from jaxship.formats.manifest import SignatureInfo
 from jaxship.formats.object_graph import SavedFunction
 from jaxship.formats.reader import SavedModel
 from jaxship.formats.wire_pb2 import TensorInfo, TensorSpecProto
@@ -37,6 +39,15 @@ def add(model: SavedModel, notify: Notify) -> None:
             added.append(name)
     if added:
         notify(f"the model has no signature, so its functions get one each: {', '.join(added)}")
+
+
+def described(model: SavedModel) -> dict[str, SignatureInfo]:
+    """The signatures that `add` would give a model. Empty if it has its own."""
+    if not object_graph.functions(model):
+        return {}
+    copy = SavedModel(model.folder)
+    add(copy, lambda _: None)
+    return copy.signatures
 
 
 @contextlib.contextmanager
@@ -84,14 +95,14 @@ def _add_signature(model: SavedModel, graph: Graph, name: str, function: SavedFu
         _describe(signature.inputs[key], f"{placeholder}:0", spec)
         operands.append(placeholder)
 
-    attrs: dict[str, object] = {
+    attrs: dict[str, Any] = {
         "f": wire.NameAttrList(name=declared.name),
         "Tin": wire.AttrValue(list={"type": [argument.type for argument in declared.input_arg]}),
         "Tout": wire.AttrValue(list={"type": [argument.type for argument in declared.output_arg]}),
     }
     if _MUST_COMPILE in function.definition.attr:
         attrs[_MUST_COMPILE] = function.definition.attr[_MUST_COMPILE].b
-    call = graph.add(CALL_OP, [*operands, *function.captured], name=f"{name}/call", after=(), **attrs)
+    call = graph.add(CALL_OP, [*operands, *function.captured], name=f"{name}/call", **attrs)
     for index, (key, (_, spec)) in enumerate(zip(_output_names(function), function.outputs)):
         _describe(signature.outputs[key], f"{call}:{index}", spec)
 

@@ -14,13 +14,11 @@ from jaxlib.mlir import ir
 from jaxship.core import Array
 from jaxship.jax_compat import meshes, mlir
 
-_PASSES_WITH_DIALECTS = "stablehlo-legalize-to-vhlo,func.func(stablehlo-legalize-quant-to-math)"
-
 
 def parse(data: bytes, context: ir.Context) -> ir.Module:
     """A module from text or bytecode, be its ops StableHLO's versioned ones or the plain ones."""
     # jaxlib has no call that loads the dialects of versioned ops and quantized types. A pass loads those that it needs.
-    mlir.run_passes(ir.Module.parse("", context), _PASSES_WITH_DIALECTS)
+    mlir.run_passes(ir.Module.parse("", context), "stablehlo-legalize-to-vhlo", "vhlo-legalize-to-stablehlo")
     module = ir.Module.parse(data, context)
     if any(op.operation.name.startswith("vhlo.") for op in module.body.operations):
         return mlir.deserialize(data, context)

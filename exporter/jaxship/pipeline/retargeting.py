@@ -20,7 +20,7 @@ from jaxship.pipeline import isolation
 from jaxship.pipeline.publishing import Artifact, Release
 from jaxship.pipeline.replies import Rewritten
 from jaxship.runtime.process import Runtime, RuntimeFailure
-from jaxship.verification import replay
+from jaxship.verification import accepted_requests, replay
 from jaxship_versions import Settings, Target
 
 # The first two are written anew. The fingerprint holds hashes of the graph that is replaced.
@@ -171,7 +171,9 @@ def _probes(source: SavedModel, folder: Path, runtime: Runtime, notify: Notify) 
     original_runtime = _runtime_for_original(folder, runtime, notify)
     if original_runtime is not None:
         with contextlib.suppress(RuntimeFailure):
-            return replay.answered(source, requests, original_runtime)
+            probes = accepted_requests.answered(source, requests, original_runtime, notify)
+            if any(probe.outputs for probe in probes):
+                return probes
     notify("no available TensorFlow can run the original, so the new model is only run, and not compared with it")
     return requests
 

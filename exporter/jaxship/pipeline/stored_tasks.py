@@ -104,7 +104,8 @@ def check(path: Path, *, target: str, platforms: Sequence[str], has_other_proble
     stamps = [module.stored.stamp for module in modules]
     judged_platforms = platforms or _distinct(stamp.runs_on for stamp in stamps)
     trusted = sorted(_distinct(stamp.trusted_custom_calls for stamp in stamps))
-    return Judged(Verdict(chosen.name, tuple(judged_platforms), tuple(problems), retarget_would_mend), trusted)
+    distinct_problems = tuple(dict.fromkeys(problems))  # Modules of one signature may share a line.
+    return Judged(Verdict(chosen.name, tuple(judged_platforms), distinct_problems, retarget_would_mend), trusted)
 
 
 def retarget(
@@ -264,7 +265,7 @@ def _rewrite(
         modules=[finished.module for finished in programs],
         passes=tuple(_distinct(finished.rewrites for finished in programs)),
         notices=notices,
-        problems=problems,
+        problems=list(dict.fromkeys(problems)),
     )
 
 

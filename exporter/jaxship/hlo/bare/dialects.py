@@ -83,7 +83,7 @@ def _convert_constants(module: Module) -> None:
 
 def _inline_resources(module: Module) -> list[Problem]:
     """Move weights from the file's table of resources into their constants, which alone are portable."""
-    constants = [op for op in module.ops("stablehlo.constant") if _is_resource(op)]
+    constants = [op for op in module.ops("stablehlo.constant") if _resource_name(op)]
     if not constants:
         return []
     # MLIR's Python classes do not give a resource's bytes, but its printer does.
@@ -103,12 +103,13 @@ def _inline_resources(module: Module) -> list[Problem]:
     return [Problem("broken_model", message, "write it again as bytecode, or as text with no limit on elements")]
 
 
-def _is_resource(constant: Op) -> bool:
-    return not isinstance(constant.attributes["value"], ir.DenseElementsAttr) and _resource_name(constant) is not None
-
-
 def _resource_name(constant: Op) -> str | None:
-    found = _RESOURCE_NAME.match(str(constant.attributes["value"]))
+    """The resource that holds a constant's value. None if the constant holds it itself."""
+    try:
+        value = constant.attributes["value"]
+    except TypeError:  # MLIR's Python classes have none for dense complex numbers.
+        return None
+    found = None if isinstance(value, ir.DenseElementsAttr) else _RESOURCE_NAME.match(str(value))
     return found[1] if found else None
 
 
