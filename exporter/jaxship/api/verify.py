@@ -77,7 +77,8 @@ def _verify_file(file: Path, targets: Sequence[str], tensorflow: PathLike | None
     """Compare what `retarget` would write for each target with the file's own answers."""
     notices.log(_RETARGETED)
     outcomes: list[Outcome] = []
-    for target in dict.fromkeys(targets or [None]):
+    chosen: Sequence[str | None] = targets or [None]
+    for target in dict.fromkeys(chosen):
         with tempfile.TemporaryDirectory(prefix="jaxship-") as scratch:
             try:
                 result = retarget(file, scratch, target=target, verify=True, tensorflow=tensorflow, device=device)

@@ -165,7 +165,7 @@ def _steps(recorded: str) -> list[str]:
 
 
 def _computed_dtypes(module: Module) -> list[DType | None]:
-    names = set()
+    names: set[str] = set()
     for op in module.all_ops():
         names.update(stablehlo.element_name(result) for result in op.results)
     return [_dtype(name) for name in names]
