@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -175,11 +176,14 @@ def test_a_label_moves_to_a_new_version():
                 subprocess.run([*compose, "up", "--detach"], check=True)
             else:
                 stack.close()
-                Path("here.config").write_text(Path("out/models.config").read_text().replace("/models", os.getcwd()))
+                models = Path("out/models.config")
+                models.write_text(models.read_text().replace("/models", os.getcwd()))
                 flags = yaml.safe_load(Path("out/compose.yaml").read_text())["services"]["serving"]["command"]
-                stack.enter_context(running([REAL, *(re.sub("=/etc/.*", "=here.config", flag) for flag in flags)]))
+                stack.enter_context(running([REAL, *(re.sub("=/etc/.*/", "=out/", flag) for flag in flags)]))
             wait_until(lambda: answers(url), 900)
             assert send(f"{url}:predict", json.dumps({"inputs": [[1]]}).encode()) == (200, {"outputs": [[number]]})
+            with urllib.request.urlopen("http://127.0.0.1:8501/monitoring/prometheus/metrics") as metrics:
+                assert b":tensorflow:serving:request_count" in metrics.read()
 
 
 def test_bench_sends_mixed_sizes_from_many_clients():

@@ -64,7 +64,7 @@ prepare_cache() {
 
 keep_pruning() {
   trap 'kill $!; exit' TERM
-  while :; do
+  while kill -0 "${$}"; do
     sleep 30 &
     wait
     prune

@@ -7,7 +7,7 @@ janitor=
 
 finish() {
   kill $server $janitor 2>/dev/null
-  wait
+  [ -z "$server" ] || wait "$server"
   exit "$1"
 }
 trap 'finish 0' TERM INT
