@@ -15,7 +15,7 @@ from jaxship_versions import settings
 @options.shared("platforms", help="A platform that you will serve on.", default_text="all of the model's")
 @options.json_flag
 def command(path: str, target: str | None, platforms: Sequence[str] | None, as_json: bool) -> None:
-    """Judge the SavedModel or jax.export file at PATH, from any exporter, without TensorFlow. Exits 0 or 1."""
+    """Judge the SavedModel, jax.export file or StableHLO at PATH, without TensorFlow. Exits 0 or 1."""
     recipe = recipes.named_by(path)
     if recipe is not None:
         target = settings.resolve(target=target, recipe=recipe).target.name

@@ -24,7 +24,7 @@ _OPS_SHOWN = 12
 @click.option("--signature", metavar="NAME", help="The signature that --request calls.  [default: serving_default]")
 @options.json_flag
 def command(path: str, sizes: dict[str, int], cost: bool, everything: bool, as_json: bool, **keywords: Any) -> None:
-    """Describe the SavedModel or jax.export file at PATH, from any exporter. Nothing in it is run.
+    """Describe the SavedModel, jax.export file or StableHLO at PATH, from any exporter. Nothing in it is run.
 
     Exits 1 if the files do not match the model's manifest.
     """
@@ -52,13 +52,16 @@ def command(path: str, sizes: dict[str, int], cost: bool, everything: bool, as_j
 def _print(model: dict[str, Any], everything: bool) -> None:
     _print_summary(model)
     click.echo()
-    _print_signatures(model["signatures"])
+    if model["functions"]:
+        _print_signatures(model["functions"], "function")
+    else:
+        _print_signatures(model["signatures"], "signature")
     if model["weights"]:
         click.echo()
         _print_weights(model["weights"], everything)
     for module in model["modules"]:
         click.echo()
-        _print_module(module, everything)
+        _print_module(module, everything, has_stamp=model["format"] != "stablehlo")
 
 
 def _print_summary(model: dict[str, Any]) -> None:
@@ -85,7 +88,7 @@ def _print_summary(model: dict[str, Any]) -> None:
     output.print_table(["model", model["path"]], facts)
 
 
-def _print_signatures(signatures: dict[str, Any]) -> None:
+def _print_signatures(signatures: dict[str, Any], heading: str) -> None:
     rows = []
     for name, signature in signatures.items():
         for key, spec in signature["inputs"].items():
@@ -99,7 +102,7 @@ def _print_signatures(signatures: dict[str, Any]) -> None:
         rows += [[name, *row] for row in _padding_rows(signature)]
         if signature["batched"]:
             rows.append([name, "batching", signature["batched"], "in the graph"])
-    output.print_table(["signature", "", "name", "type"], rows)
+    output.print_table([heading, "", "name", "type"], rows)
 
 
 def _padding_rows(signature: dict[str, Any]) -> list[list[str]]:
@@ -114,7 +117,7 @@ def _padding_rows(signature: dict[str, Any]) -> list[list[str]]:
         rows.append(["padding", dimension, verdict])
     for dimension, reason in signature["unpadded"].items():
         rows.append(["not padded", dimension, " ".join(reason.split())])
-    waste = signature["worst_waste"]
+    waste = signature.get("worst_waste")
     if waste:
         for dimension, factor in waste["dimensions"].items():
             rows.append(["worst waste", dimension, f"{factor:.2f} times"])
@@ -137,15 +140,19 @@ def _print_weights(weights: list[dict[str, Any]], everything: bool) -> None:
     output.print_table(["weight", "type", "size"], rows)
 
 
-def _print_module(module: dict[str, Any], everything: bool) -> None:
+def _print_module(module: dict[str, Any], everything: bool, *, has_stamp: bool) -> None:
     stamp = module["stamp"]
     operations = _counts(module["ops"], None if everything else _OPS_SHOWN)
-    facts = [
-        ["called by", ", ".join(module["signatures"]) or "no signature"],
-        ["serialization version", stamp["serialization_version"]],
-        ["platforms", ", ".join(stamp["platforms"]) or "any"],
-        ["disabled checks", ", ".join(stamp["disabled_checks"]) or "none"],
-        ["bytecode", f"StableHLO {module['bytecode_version']}, {output.size(module['bytecode_bytes'])}"],
+    version = module["bytecode_version"] or "of no stated version"
+    facts = [["called by", ", ".join(module["signatures"]) or "no signature"]]
+    if has_stamp:
+        facts += [
+            ["serialization version", stamp["serialization_version"]],
+            ["platforms", ", ".join(stamp["platforms"]) or "any"],
+            ["disabled checks", ", ".join(stamp["disabled_checks"]) or "none"],
+        ]
+    facts += [
+        ["bytecode", f"StableHLO {version}, {output.size(module['bytecode_bytes'])}"],
         ["dimensions", ", ".join(module["dimensions"]) or "static"],
         ["custom calls", _counts(module["custom_calls"])],
         ["ops", f"{sum(module['ops'].values())}: {operations}"],

@@ -15,8 +15,9 @@ from jaxship_versions.options import RetargetOptions
 @options.flags_of(RetargetOptions)
 @options.json_flag
 def command(as_json: bool, **keywords: Any) -> None:
-    """Publish a copy of the SavedModel or jax.export file at PATH that the target can run. It needs no source code.
+    """Publish a copy of the SavedModel, jax.export file or StableHLO at PATH that the target can run.
 
-    The original is not changed. The copy keeps its disabled checks unless you give others.
+    It needs no source code, and the original is not changed.
+    The copy keeps its disabled checks unless you give others.
     """
     output.print_export(jaxship.retarget(**keywords), as_json)

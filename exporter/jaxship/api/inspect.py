@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from jaxship.core import DEFAULT_SIGNATURE, PathLike, UsageError, dtypes
-from jaxship.formats import SavedModel, joined_weights, stored, stored_buckets, tensors
+from jaxship.formats import SavedModel, function_signatures, joined_weights, stored, stored_buckets, tensors
 from jaxship.formats.inspection import InspectedSignature, Inspection, ManifestInfo, WeightInfo
 from jaxship.hlo.gate import graph
 from jaxship.pipeline import isolation
@@ -31,10 +31,10 @@ def inspect(
     request: bool = False,
     signature: str | None = None,
 ) -> dict[str, Any]:
-    """Describe a SavedModel or a jax.export file, as `jaxship inspect --json` does. Nothing in it is run.
+    """Describe a stored model, as `jaxship inspect --json` does. Nothing in it is run.
 
     Args:
-        path: A version folder, a base folder for its newest version, or a jax.export file.
+        path: A version folder, a base folder for its newest version, a jax.export file, or a StableHLO file.
         sizes: The symbolic dimensions' sizes, to estimate a request's cost at. Pass {} for a static model.
         stablehlo: Include each module's text.
         hashes: Check the files against our manifest's hashes, and not only its sizes.
@@ -66,7 +66,7 @@ def inspect(
 
 def _served_model(path: PathLike) -> SavedModel:
     if stored.export_file(path):
-        raise UsageError(f"{path} is a jax.export file, which has no REST API", fix="export it as a SavedModel first")
+        raise UsageError(f"{path} is not a SavedModel, so it has no REST API", fix="give it to jaxship retarget first")
     return SavedModel(path)
 
 
@@ -76,7 +76,7 @@ def _inspect_file(file: Path, described: Described) -> Inspection:
         signatures[DEFAULT_SIGNATURE] = InspectedSignature(**msgspec.structs.asdict(described.signature))
     return Inspection(
         path=str(file),
-        format="jax-export",
+        format="stablehlo" if stored.is_stablehlo(file) else "jax-export",
         bytes=file.stat().st_size,
         signatures=signatures,
         weights=[],
@@ -111,6 +111,7 @@ def _inspect_saved_model(model: SavedModel, describe_modules: Callable[[Path], D
         manifest=manifest,
         modules=modules,
         targets=targets,
+        functions=function_signatures.described(model),
     )
 
 

@@ -69,7 +69,7 @@ class ManifestInfo(Struct, frozen=True):
 
 
 class Inspection(Struct, frozen=True):
-    """Everything that `inspect` found in a SavedModel or a jax.export file."""
+    """Everything that `inspect` found in a stored model."""
 
     path: str
     format: str
@@ -80,3 +80,5 @@ class Inspection(Struct, frozen=True):
     modules: list[ModuleInfo]
     targets: list[str]
     """Those that can run it."""
+    functions: dict[str, SignatureInfo] = {}
+    """In a SavedModel without signatures, the functions that `retarget` would give one."""

@@ -51,13 +51,6 @@ def unanswered_probes(model: SavedModel) -> list[Probe]:
     return probes
 
 
-def answered(model: SavedModel, probes: Sequence[Probe], runtime: Runtime) -> list[Probe]:
-    """The same requests, with the model's own answers."""
-    with start(model, runtime) as process:
-        session = process.load(model.folder)
-        return [dataclasses.replace(probe, outputs=_send(model, session, probe)) for probe in probes]
-
-
 def replay(model: SavedModel, probes: Sequence[Probe], runtime: Runtime, reference: str = "JAX") -> list[Outcome]:
     """Run the probes on each platform's branch of the model, or on a GPU on CUDA's alone."""
     if runtime.gpu:
