@@ -8,10 +8,10 @@ import pytest
 
 import jaxship
 from helpers import DEFAULT, NEWEST, TINY, assert_close, call, cli, cli_json, export, quick, randn, runtime
-from jaxship.formats import SavedModel, batch_function, layout, stored
+from jaxship.formats import SavedModel, batch_function, early_requests, layout, stored
 from jaxship.formats.graph import HOST, set_attrs
 from jaxship.runtime import branches
-from jaxship.runtime.process import RuntimeFailure
+from jaxship.runtime.process import Runtime, RuntimeFailure
 from jaxship_versions import all_targets
 
 PARAMS = {"w": randn(3), "offset": np.arange(20, dtype=np.int32)}
@@ -71,11 +71,9 @@ def counting(x):
 @pytest.mark.parametrize("target", [OLDEST_SAFE, DEFAULT, NEWEST])
 def test_requests_do_meet_and_only_in_the_shapes_that_warmup_covers(target, monkeypatch):
     monkeypatch.setattr("jaxship.analysis.rows.mixing", lambda *_: None)
-    monkeypatch.setattr("jaxship.plans.padding.require_harmless", lambda *_: {})
     model = SavedModel(export(counting, {"x": "f32[b,s]"}, buckets=BUCKETS, target=target))
-    assert sorted(p.inputs["x"].shape for p in model.records(layout.WARMUP)) == [
-        (b, s) for b in (1, 2, 4) for s in (4, 8)
-    ]
+    warmups = model.records(layout.WARMUP)
+    assert [p.inputs["x"].shape for p in warmups[:6]] == [(b, s) for b in (1, 2, 4) for s in (4, 8)]
 
     def rows(shape):
         return set(session.call(model.meta.signature_def["serving_default"], {"x": randn(*shape)})["output_0"].flat)
@@ -87,6 +85,26 @@ def test_requests_do_meet_and_only_in_the_shapes_that_warmup_covers(target, monk
     pool = concurrent.futures.ThreadPoolExecutor(4)
     with branches._written(model) as folder, runtime(target).load(folder) as session, pool:
         assert list(pool.map(rows, [(1, 5), (1, 6), (1, 7), (1, 8)])) == [{4}] * 4
+
+
+@pytest.mark.parametrize("spec", ["f32[b,s]", "f32[b,3]"])
+def test_warmup_requests_that_overlap_compile_every_shape_once(spec, tmp_path):
+    buckets = {name: sizes for name, sizes in BUCKETS.items() if name in spec}
+    model = SavedModel(export(jnp.tanh, {"x": spec}, buckets=buckets, platforms="cpu"))
+    requests = model.records(layout.WARMUP)
+    shapes = len(requests) // 2
+    assert queues(model) and early_requests.warms_side_by_side(model.meta.graph_def)
+
+    def send(probe):
+        answer = session.call(model.meta.signature_def[probe.signature], probe.inputs)
+        assert_close(answer, np.tanh(probe.inputs["x"]))
+
+    cached = Runtime(compilation_cache=tmp_path / "cache").for_model(model)
+    with cached.start() as process, concurrent.futures.ThreadPoolExecutor(shapes) as pool:
+        session = process.load(model.folder, for_warmup=True)
+        for one_round in (requests[:shapes], requests[shapes:]):
+            list(pool.map(send, one_round))
+            assert len(list(tmp_path.glob("cache/*.pb"))) == shapes
 
 
 def test_a_request_of_many_rows_is_answered():
@@ -146,8 +164,7 @@ def test_it_can_be_turned_off():
 @pytest.mark.parametrize(
     ("fn", "inputs", "options", "reason"),
     [
-        (jnp.negative, {"x": "f32[b,s]"}, {}, "no buckets for 's'"),
-        (jnp.negative, {"x": "f32[s,b]"}, {}, "no buckets for the batch dimension 's'"),
+        (jnp.fft.fft, {"x": "f32[b,s]"}, {"constraints": ["s <= 9"]}, "does not pad 's'"),
         (jnp.sum, {"x": "f32[b]"}, {}, "does not start with"),
         (jnp.add, {"x": "f32[b]", "y": "f32[]"}, {}, "'y' (f32[]), which does not start with"),
         (lambda x: x[:, None] * x, {"x": "f32[b]"}, {}, "depend on the size of the batch"),
@@ -177,9 +194,9 @@ def test_buckets_behind_a_preprocessor_are_batched_and_warmed():
     named = jaxship.tf.Processor(lambda outputs: tf.strings.as_string(outputs["output_0"]))
     model = jaxship.Model(lambda ids: ids.sum(1), inputs={"ids": "i32[b,s]"}, preprocess=words, postprocess=named)
     saved = SavedModel(jaxship.export(model, "m", buckets=BUCKETS, examples=[{"text": ["a b"]}], verify=True))
-    _, *inner = saved.records(layout.WARMUP)
+    _, *inner = saved.records(layout.WARMUP)[:7]
     assert sorted(probe.inputs["ids"].shape for probe in inner) == [(b, s) for b in (1, 2, 4) for s in (4, 8)]
-    assert list(saved.signatures) == ["serving_default"] and len(queues(saved)) == 2
+    assert list(saved.signatures) == ["serving_default"] and len(queues(saved)) == 2 * 2
     assert call(saved.folder, inner[0].inputs, signature=inner[0].signature)["output_0"].tolist() == [4]
     assert jaxship.run(saved.folder, {"text": ["ab cde", "f"]})["output_0"].tolist() == [b"5", b"1"]
     assert len(tf.saved_model.load(str(saved.folder)).signatures["serving_default"](text=["a"])) == 1

@@ -74,7 +74,7 @@ def test_the_first_input_that_does_not_fit_is_named_with_the_sizes_so_far():
 def test_only_the_module_runs_on_the_device_and_more_dimensions_add_no_nodes():
     def sizes(dimensions):
         inputs = {"x": f"i64[{dimensions}]", "y": f"f64[{dimensions}]"}
-        result = export(lambda x, y: x * y, inputs, constraints=["b <= 9"], base=dimensions)
+        result = export(lambda x, y: x * y, inputs, constraints=["b <= 9"], base=dimensions, buckets=False)
         assert on_the_device(result) == ["StatefulPartitionedCall"]
         (call_node,) = (node for node in running(result) if node.device != HOST)
         assert not any(name.startswith("^") for name in call_node.input)

@@ -1,13 +1,10 @@
-"""What a program uses each input for, so that synthetic inputs can be valid: an index, a length, a mask or a mode."""
+"""Which inputs a program uses as indices or lengths, and in what ranges, so that synthetic inputs can be valid."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
-
-import numpy as np
 
 from jaxship.analysis.walker import Analysis
 from jaxship.core.dims import Dim, Size
@@ -30,10 +27,7 @@ _MOVES = (
 )
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 """Each comparison, and the one that says the same with its operands swapped."""
-_WEIGHING = ("mul", "reduce_sum", "cumsum", "dot_general", "and", "not", "div")
-"""What is commonly done with a mask."""
 _REAL_TYPES = ("int", "uint", "float", "bfloat")
-_MOST_CONSTANTS = 16
 
 
 @dataclass
@@ -42,14 +36,6 @@ class Role:
 
     ranges: list[tuple[int, Dim]] = field(default_factory=list)
     """The lowest and the highest value that each use of it as an index or a length allows."""
-    gates: bool = False
-    """Whether it is tested against zero or one, or taken from one."""
-    computes: bool = False
-    """Whether it is used in a way that a mask is not."""
-    marks: list[float] = field(default_factory=list)
-    """The numbers that it is tested to be equal to, or that choose a branch."""
-    thresholds: list[float] = field(default_factory=list)
-    """The numbers that it is tested to be above or below."""
 
 
 class _Shifted(NamedTuple):
@@ -65,21 +51,12 @@ class _Origin:
 
     inputs: tuple[_Shifted, ...] = ()
     """The inputs that it consists of."""
-    bent: tuple[_Shifted, ...] = ()
-    """The inputs that it equals for some of their values, as after `abs` or `clamp`."""
     columns: tuple[_Origin, ...] = ()
     """The origin of each component, if it holds index vectors."""
     count: Size = None
     """The size of an axis, if it holds the positions along that axis."""
     number: float | None = None
     """Its value, if it is one number."""
-    constants: tuple[float, ...] = ()
-    """Its first elements, if it is a constant."""
-
-    @property
-    def shown(self) -> tuple[_Shifted, ...]:
-        """The inputs that can give it a chosen value."""
-        return self.inputs + self.bent
 
 
 _UNKNOWN = _Origin()
@@ -102,16 +79,14 @@ class _Roles(Analysis[_Origin]):
         self.roles = [Role() for _ in range(input_count)]
 
     def of_constant(self, value: Value) -> _Origin:
-        if value.constant is None or not str(value.aval.dtype).startswith(_REAL_TYPES):
+        if value.constant is None or value.shape or not str(value.aval.dtype).startswith(_REAL_TYPES):
             return _UNKNOWN
-        constants = tuple(map(float, np.ravel(value.constant)[:_MOST_CONSTANTS]))
-        return _Origin(number=None if value.shape else constants[0], constants=constants)
+        return _Origin(number=float(value.constant))
 
     def join(self, operation: Operation, first: _Origin, second: _Origin) -> _Origin:
         return first
 
     def visit(self, operation: Operation, operands: Sequence[_Origin]) -> Sequence[_Origin]:
-        self._note_choices(operation, operands)
         results = super().visit(operation, operands)
         if self.bodies(operation):
             return [_UNKNOWN] * len(results)
@@ -120,30 +95,12 @@ class _Roles(Analysis[_Origin]):
     def transfer(self, operation: Operation, operands: Sequence[_Origin]) -> Sequence[_Origin]:
         return [self._result(operation, operands)] * len(operation.outputs)
 
-    def _note_choices(self, operation: Operation, operands: Sequence[_Origin]) -> None:
-        """Note the numbers at which an input makes the operation choose differently."""
-        name = operation.primitive.name
-        is_equality = name in ("eq", "ne")
-        if name == "cond":
-            self._mark(operands[0], range(len(operation.params["branches"])))
-        elif name == "select_n":
-            self._mark(operands[0], range(len(operands) - 1))
-        elif name == "is_finite" or (is_equality and operation.inputs[0] is operation.inputs[1]):
-            self._mark(operands[0], [math.nan])
-        elif name in _MIRRORED:
-            note = self._mark if is_equality else self._threshold
-            left, right = operands
-            note(left, right.constants)
-            note(right, left.constants)
-
     def _result(self, operation: Operation, operands: Sequence[_Origin]) -> _Origin:
         """Note what an operation uses its operands as, and return the origin of its results."""
         name = operation.primitive.name
         if name == "iota":
             return _Origin(count=operation.outputs[0].shape[operation.params["dimension"]])
         if name in _MOVES:
-            if operation.outputs[0].aval.dtype == np.bool_:
-                self._gate(operands[0])
             return operands[0]
         if name in ("concatenate", "stack"):
             return _joined(operation, operands)
@@ -162,12 +119,6 @@ class _Roles(Analysis[_Origin]):
         if name in ("dynamic_slice", "dynamic_update_slice"):
             self._start_window(operation, operands)
             return operands[0]
-
-        self._compute(name, operands)
-        if name == "abs":
-            return _Origin(bent=operands[0].shown)
-        if name == "clamp":
-            return _Origin(bent=operands[1].shown)
         return _UNKNOWN
 
     def _compare(self, own: _Origin, relation: str, other: _Origin) -> None:
@@ -175,21 +126,13 @@ class _Roles(Analysis[_Origin]):
             self._allow(own, 1, other.count)
         elif other.count is not None:  # A position of its own.
             self._allow(own, 0, other.count - 1)
-        elif other.number is not None and 0 <= other.number <= 1:
-            self._gate(own)
 
     def _arithmetic(self, name: str, left: _Origin, right: _Origin) -> _Origin:
         if (name, left.number) in (("add", 0), ("mul", 1)):  # As in `jnp.arange` of a symbolic size.
             return right
-        if name == "sub" and left.number == 1:
-            self._gate(right)
-            return _UNKNOWN
         if name == "mul" or right.number is None or not right.number.is_integer():
-            self._compute(name, [left, right])
             return _UNKNOWN
         shift = int(right.number) if name == "add" else -int(right.number)
-        if shift == -1:
-            self._gate(left)
         return _Origin(inputs=tuple(_Shifted(each.input, each.offset + shift) for each in left.inputs))
 
     def _index(self, operation: Operation, indices: _Origin) -> None:
@@ -217,25 +160,6 @@ class _Roles(Analysis[_Origin]):
         for index, offset in origin.inputs:
             highest = high - offset
             self.roles[index].ranges.append((low - offset, highest if isinstance(highest, int) else str(highest)))
-
-    def _gate(self, origin: _Origin) -> None:
-        for each in origin.inputs:
-            self.roles[each.input].gates = True
-
-    def _compute(self, name: str, operands: Iterable[_Origin]) -> None:
-        if name in _WEIGHING:
-            return
-        for operand in operands:
-            for each in operand.inputs:
-                self.roles[each.input].computes = True
-
-    def _mark(self, origin: _Origin, numbers: Sequence[float]) -> None:
-        for index, offset in origin.shown:
-            self.roles[index].marks += [number - offset for number in numbers]
-
-    def _threshold(self, origin: _Origin, numbers: Sequence[float]) -> None:
-        for index, offset in origin.shown:
-            self.roles[index].thresholds += [number - offset for number in numbers]
 
 
 def _joined(operation: Operation, operands: Sequence[_Origin]) -> _Origin:

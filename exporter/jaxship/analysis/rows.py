@@ -66,20 +66,22 @@ class Mixed:
 Fact: TypeAlias = Uniform | ByRow | Place | Columns | Mixed
 
 _KEEP_ELEMENTS = ("broadcast_in_dim", "transpose", "squeeze", "copy", "stop_gradient", "stage")
+_DRAWS = ("random_bits", "random_split")
 _INDEX_BYTES = 4  # A narrower integer cannot hold every place.
 
 
-def mixing(region: Region, has_rows: Sequence[bool]) -> Mixed | None:
+def mixing(region: Region, has_rows: Sequence[bool], *, draws_alike: bool = False) -> Mixed | None:
     """Where the rows may first meet, or None if they are proved independent.
 
     `has_rows` says which inputs start with the batch dimension. No other axis of an input or an output depends on it.
+    With `draws_alike`, a random draw that has rows counts as the same for each, as it is when each is computed alone.
     """
     batch = next(value.shape[0] for value, own in zip(region.inputs, has_rows) if own)
     arguments: list[Fact] = [ByRow(0) if own else Uniform() for own in has_rows]
     makers: dict[Value, Operation] = {}
     for operation in region.operations:
         makers.update(dict.fromkeys(operation.outputs, operation))
-    for value, fact in zip(region.outputs, _Rows(batch).results(region, arguments)):
+    for value, fact in zip(region.outputs, _Rows(batch, draws_alike).results(region, arguments)):
         settled = _as_data(fact)
         if isinstance(settled, Mixed):
             return settled
@@ -100,8 +102,9 @@ def _as_data(fact: Fact) -> Uniform | ByRow | Mixed:
 class _Rows(Analysis[Fact]):
     """Follows the rows of a batch through a region."""
 
-    def __init__(self, batch: Size) -> None:
+    def __init__(self, batch: Size, draws_alike: bool) -> None:
         super().__init__()
+        self._draws_alike = draws_alike
         self._batch = batch
         # By JAX's name for it, which a constraint such as `b == 2*k` may have made another than the user's.
         self._dependence = Dependence(set(dims.variables(str(batch))))
@@ -219,6 +222,8 @@ class _Rows(Analysis[Fact]):
         if self._dependence.in_settings(operation) or _is_opaque(operation, result):
             return mixed
         if name == "iota" or not self._dependence.in_shapes(operation):
+            return Uniform()
+        if self._draws_alike and name in _DRAWS and isinstance(operands[0], Uniform):
             return Uniform()
         if name == "reshape":
             return self._reshaped(operation, operands[0])

@@ -2,11 +2,8 @@
 
 from collections.abc import Sequence, Set
 
-import jax
-
-from jaxship.core import dims
 from jaxship.ir.records import Operation, Value
-from jaxship.jax_compat import axes, jaxprs
+from jaxship.jax_compat import axes, dimensions, jaxprs
 
 
 class Dependence:
@@ -14,7 +11,6 @@ class Dependence:
 
     def __init__(self, names: Set[str]) -> None:
         self._names = names
-        self._known: dict[object, bool] = {}
 
     def mentions(self, value: object) -> bool:
         """Whether a size depends on them, or anything in a shape, a parameter or a jaxpr."""
@@ -25,11 +21,7 @@ class Dependence:
         if jaxprs.is_jaxpr(value):
             body, _ = jaxprs.open_jaxpr(value)
             return any(self.mentions(list(eqn.params.values())) for eqn in body.eqns)
-        if not jax.export.is_symbolic_dim(value):
-            return False
-        if value not in self._known:
-            self._known[value] = not self._names.isdisjoint(dims.variables(str(value)))
-        return self._known[value]
+        return not self._names.isdisjoint(dimensions.variables(value))
 
     def axes(self, value: Value) -> list[int]:
         """The axes of a value whose sizes depend on them."""

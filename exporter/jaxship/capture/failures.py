@@ -8,7 +8,6 @@ from jaxship.capture.arguments import WrongArguments
 from jaxship.capture.remedies import Attempt as Attempt
 from jaxship.capture.size_branches import NeedsConcreteSize
 from jaxship.core import JaxshipError, RequestSpec, suggest, user_code
-from jaxship.core.buckets import Buckets
 from jaxship.core.dims import Constraint
 
 
@@ -52,21 +51,6 @@ def explain(
     return user_code.failure(message, error, advice)
 
 
-def refusal_to_pad(signature: str, error: BaseException, buckets: Buckets) -> JaxshipError | None:
-    """The refusal for a function that treats sizes apart which padding would replace by a bucket's, if this is one."""
-    if not isinstance(error, NeedsConcreteSize):
-        return None
-    for name in error.variables:
-        if name in buckets.edges:
-            return JaxshipError(
-                f"signature {signature!r} cannot be padded",
-                detail=str(error),
-                location=str(error.line),
-                fix=f"drop --bucket {name}, and give {name} a bound",
-            )
-    return None
-
-
 def _is_an_update_of_nnx_state(error: BaseException) -> bool:
     flax_errors = sys.modules.get("flax.errors")
     return isinstance(error, getattr(flax_errors, "TraceContextError", ()))
@@ -94,11 +78,8 @@ def _size_advice(
     bounds = remedies.bounds_that_work(names, request, attempt)
     if not bounds:
         return f"{need}; give a fixed size"
-    advice = f"{need}; give a bound, such as {_as_flags(bounds)}"
     limit = f"{fixed_sizes.MAX_TRACES} times at most"
-    if isinstance(error, NeedsConcreteSize):  # Its Python would see the bucket's size, and not the request's.
-        return f"{advice}. It is then traced for each size, {limit}"
-    return f"{advice}, or a --bucket. It is then traced for each, {limit}"
+    return f"{need}; give a bound, such as {_as_flags(bounds)}. It is then traced for each size, {limit}"
 
 
 def _as_flags(constraints: Sequence[Constraint]) -> str:

@@ -1,9 +1,9 @@
 """A function that needs concrete sizes, traced once for each, behind one signature.
 
 Each trace is a branch of a switch on the request's shape. TensorFlow compiles for one shape at a time, so it keeps one.
+Where that dimension is padded, the switch is on the true size, and stays.
 """
 
-import contextlib
 import functools
 import itertools
 import math
@@ -21,10 +21,8 @@ from jaxship.core.buckets import Buckets
 from jaxship.core.dims import Constraint, Size
 
 MAX_TRACES = 128
-_MAX_PAST_THE_BUCKETS = MAX_TRACES // 8
 _MAX_COMBINATIONS = MAX_TRACES**2  # Before the constraints have thinned them out.
 _MAX_VARIABLES = 6
-_SMALL_SIZES = range(1, 5)
 _MAX_QUOTED_SIZES = 9
 
 # The limits of the formulas that an output's size may follow.
@@ -45,15 +43,12 @@ class Plan:
     """The variables that are made concrete."""
     sizes: Sequence[Mapping[str, int]]
     """Their values in each trace."""
-    padded: Buckets
-    """The buckets of those variables that are traced at their buckets alone."""
     limits: tuple[Constraint, ...]
     """What must hold besides the signature's constraints, for every request to have a trace."""
 
     def __str__(self) -> str:
-        each = "bucket" if self.padded.edges else "size"
         limited = "".join(f"; requests must have {limit}" for limit in self.limits)
-        return f"traced {len(self.sizes)} times, once for each {each} of {' and '.join(self.names)}{limited}"
+        return f"traced {len(self.sizes)} times, once for each size of {' and '.join(self.names)}{limited}"
 
 
 class _Choices(NamedTuple):
@@ -73,7 +68,7 @@ class _Observation(NamedTuple):
 
 def plans(request: RequestSpec, buckets: Buckets) -> Iterator[Plan]:
     """A plan for each set of variables that has few enough sizes, the smallest sets first."""
-    edges = _usable_edges(request, buckets)
+    edges = buckets.of(request)
     choices = {}
     for name in request.variables[:_MAX_VARIABLES]:
         found = _choices(request, name, edges.get(name))
@@ -84,9 +79,8 @@ def plans(request: RequestSpec, buckets: Buckets) -> Iterator[Plan]:
             sizes = _valid_combinations(request, {name: choices[name].sizes for name in names})
             if not 0 < len(sizes) <= MAX_TRACES:
                 continue
-            padded = Buckets({name: edges[name] for name in names if name in edges}, buckets.pad_values)
             limits = [choices[name].limit for name in names]
-            yield Plan(names, sizes, padded, tuple(limit for limit in limits if limit is not None))
+            yield Plan(names, sizes, tuple(limit for limit in limits if limit is not None))
 
 
 def call(
@@ -100,9 +94,6 @@ def call(
         return traced.eval_shape(specs)
 
     seen = [(sizes, outputs_at(sizes)) for sizes in plan.sizes]
-    for sizes in _between_buckets(plan):  # Outputs are trimmed there, so their shapes must be known there too.
-        with contextlib.suppress(Exception):
-            seen.append((sizes, outputs_at(sizes)))
     output_shapes = _symbolic_shapes(plan.names, seen, symbols)
 
     def branch(sizes: Mapping[str, int], *arrays: Array) -> list[Array]:
@@ -131,31 +122,21 @@ def fitted(x: Array, shape: Sequence[Size]) -> Array:
     return lax.slice(padded, [0] * x.ndim, shape)
 
 
-def _usable_edges(request: RequestSpec, buckets: Buckets) -> dict[str, tuple[int, ...]]:
-    """The buckets of each variable that is always padded to one.
-
-    Padding gives way to a constraint between two dimensions, and then the size would be no bucket's.
-    """
-    coupled: set[str] = set()
-    for constraint in request.constraints:
-        if len(constraint.variables) > 1:
-            coupled.update(constraint.variables)
-    return {name: edges for name, edges in buckets.of(request).items() if name not in coupled}
-
-
 def _choices(request: RequestSpec, name: str, edges: Sequence[int] | None) -> _Choices | None:
-    """The sizes to trace a variable at: its buckets and any few sizes past them, or all. None if there are too many."""
-    if edges is not None:
-        larger = request.values_of(name, edges[-1], _MAX_PAST_THE_BUCKETS)
-        if larger is None:
-            return _Choices(edges, Constraint(name, "<=", str(edges[-1])))
-        return _Choices([*edges, *larger])
+    """Every size of a variable, up to its last bucket if it has too many otherwise. None if even those are too many.
+
+    A trace at a bucket's size could not tell the padding from the request, so the sizes in between need their own.
+    """
+    limit = None
     sizes = request.values_of(name, 0, MAX_TRACES)
+    if sizes is None and edges is not None:
+        limit = Constraint(name, "<=", str(edges[-1]))
+        sizes = RequestSpec(request.inputs, (*request.constraints, limit)).values_of(name, 0, MAX_TRACES)
     if not sizes:
         return None
     if request.may_be_empty(name):
-        return _Choices([0, *sizes])
-    return _Choices(sizes)
+        return _Choices([0, *sizes], limit)
+    return _Choices(sizes, limit)
 
 
 def _valid_combinations(request: RequestSpec, choices: Mapping[str, Sequence[int]]) -> list[dict[str, int]]:
@@ -169,17 +150,6 @@ def _valid_combinations(request: RequestSpec, choices: Mapping[str, Sequence[int
         if all(constraint.holds(sizes) for constraint in constraints):
             valid.append(sizes)
     return valid
-
-
-def _between_buckets(plan: Plan) -> Iterator[Mapping[str, int]]:
-    """Some sizes that get padded: the smallest, and those next to a bucket."""
-    for name, edges in plan.padded.edges.items():
-        near = set(_SMALL_SIZES)
-        for edge in edges:
-            near |= {edge - 1, edge + 1}
-        for size in sorted(near.difference(edges)):
-            if 0 < size < edges[-1]:
-                yield {**plan.sizes[-1], name: size}
 
 
 def _symbolic_shapes(

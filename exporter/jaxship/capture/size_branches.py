@@ -51,8 +51,6 @@ class Traced:
     closed: Jaxpr
     names: Sequence[str]
     """The names of its outputs."""
-    tests: Sequence[str] = ()
-    """The expressions in the sizes whose being zero chooses its branch."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ def trace(function: Function, weights: Specs, inputs: Specs) -> Traced:
     if not others:
         return Traced(usual.closed, usual.names)
     closed = jax.make_jaxpr(functools.partial(_switch, usual, others, explorer.questions))(weights, inputs)
-    return Traced(closed, usual.names, list(explorer.questions))
+    return Traced(closed, usual.names)
 
 
 def _switch(

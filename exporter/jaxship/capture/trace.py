@@ -41,8 +41,6 @@ class Trace:
     """Whether it was written for several devices."""
     nan_parameters: Sequence[str] = ()
     """The names of Python's floats among the parameters that are NaN. They are constants, and not weights."""
-    size_tests: Sequence[str] = ()
-    """The expressions in JAX's dimensions on whose being zero the function's Python branches."""
 
     @functools.cached_property
     def expanded(self) -> Region:
@@ -118,7 +116,6 @@ def _as_trace(name: str, inputs: boundary.Inputs, result: ways.Result, closures:
         plan=plan,
         spread=result.way.on_one_device,
         nan_parameters=result.function.nan_parameters(),
-        size_tests=result.program.tests,
     )
 
 

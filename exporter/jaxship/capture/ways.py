@@ -168,8 +168,7 @@ def _run(way: Way, subject: Subject, reasons: Sequence[Reason]) -> Result | Reas
     except JaxshipError as error:
         return Refused(way, error)
     except (Exception, SystemExit) as error:
-        refusal = failures.refusal_to_pad(subject.name, error, subject.buckets)
-        return Refused(way, refusal) if refusal else Raised(way, error)
+        return Raised(way, error)
     if meshes.has_shard_map(program.closed):
         return SeveralDevices(way, program)
     return Result(way, function, program)

@@ -4,20 +4,19 @@ import itertools
 import math
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jaxship.core import dims, dtypes, samples
-from jaxship.core.dims import INTEGERS, Arithmetic, Dim, Size
+from jaxship.core.dims import INTEGERS, Arithmetic, Constraint, Dim, Size, Truth
 from jaxship.core.dtypes import Array
 from jaxship.core.specs import RequestSpec
 from jaxship_versions.errors import UsageError, suggest
 
 MAX_WARMUP_RECORDS = 1000
 """TF Serving refuses to load a model with more."""
-_MAX_SIZE = 2**31 - 1
+MAX_SIZE = 2**31 - 1
 _MAX_REQUEST_BYTES = 2**31  # Protobuf's, so TF Serving's.
-_MAX_PADDED_RANK = 6  # TensorFlow's Pad.
 
 
 @dataclass(frozen=True)
@@ -27,15 +26,28 @@ class Buckets:
     edges: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """Ascending sizes, by variable."""
     pad_values: Mapping[str, Any] = field(default_factory=dict)
-    """By input, as the user gave them. Other inputs are padded with zero."""
+    """By input, as the user gave them. Other inputs are padded with zero. No answer depends on them."""
+    overflow: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """By variable, the sizes to pad to past the last edge. Warmup leaves them out."""
+    derived: frozenset[str] = frozenset()
+    """The variables that no input has, and that grow with a padded one, as `k` does under `s == 8*k`."""
 
     def of(self, request: RequestSpec) -> dict[str, tuple[int, ...]]:
         """The edges of those variables that a request has."""
         return {name: self.edges[name] for name in request.variables if name in self.edges}
 
+    def without(self, name: str | None) -> "Buckets":
+        """The buckets of every other variable."""
+        edges = {other: sizes for other, sizes in self.edges.items() if other != name}
+        return replace(self, edges=edges)
+
+    def only(self, name: str) -> "Buckets":
+        """The buckets of one variable, which no other is tied to."""
+        return Buckets({name: self.edges[name]}, self.pad_values, self.overflow)
+
     def pad(self, dim: Dim) -> bool:
         """Whether these buckets pad a dimension."""
-        return any(name in self.edges for name in dims.variables(dim))
+        return any(name in self.edges or name in self.derived for name in dims.variables(dim))
 
     def fill(self, request: RequestSpec) -> dict[str, Array]:
         """The pad value of each input of a request that has one, in the input's dtype."""
@@ -48,19 +60,40 @@ class Buckets:
     def padded(
         self, request: RequestSpec, sizes: Mapping[str, Size], arithmetic: Arithmetic = INTEGERS
     ) -> dict[str, Size]:
-        """The sizes that a request runs at. It is not padded if that would break a constraint between dimensions."""
-        rounded = {name: arithmetic.round_up(sizes[name], edges) for name, edges in self.of(request).items()}
-        padded_sizes = {**sizes, **rounded}
+        """The sizes that a request runs at.
 
-        conditions = []
-        for constraint in request.constraints:
-            if len(constraint.variables) > 1 and any(name in rounded for name in constraint.variables):
-                conditions.append(constraint.holds(padded_sizes, arithmetic))
-        if conditions:
-            is_valid = arithmetic.all(conditions)
-            for name, size in rounded.items():
-                padded_sizes[name] = arithmetic.select(is_valid, size, sizes[name])
-        return padded_sizes
+        Where padding every dimension would break a constraint between two, each is padded in turn if it still can be.
+        """
+        rounded = {}
+        for name, edges in self.of(request).items():
+            rounded[name] = arithmetic.round_up(sizes[name], (*edges, *self.overflow.get(name, ())))
+
+        def completed(candidate: Mapping[str, Size]) -> dict[str, Size]:
+            own = [(name, candidate[name]) for name in request.variables]
+            return dims.solve(own, request.constraints, arithmetic)
+
+        between = [each for each in request.constraints if _couples(each, request, rounded)]
+        if not between:
+            return completed({**sizes, **rounded})
+
+        def is_valid(candidate: Mapping[str, Size]) -> Truth:
+            solved = completed(candidate)
+            return arithmetic.all([constraint.holds(solved, arithmetic) for constraint in between])
+
+        in_turn = dict(sizes)
+        for name in rounded:
+            group = {each: rounded[each] for each in rounded if each in request.tied_to(name)}
+            fits = is_valid(in_turn | group)
+            for each, size in group.items():
+                in_turn[each] = arithmetic.select(fits, size, in_turn[each])
+        all_fit = is_valid({**sizes, **rounded})
+        for name, size in rounded.items():
+            in_turn[name] = arithmetic.select(all_fit, size, in_turn[name])
+        return completed(in_turn)
+
+    def may_give_way(self, request: RequestSpec) -> bool:
+        """Whether a constraint between two dimensions may keep a request from being padded."""
+        return any(_couples(each, request, self.of(request)) for each in request.constraints)
 
     def combinations(self, request: RequestSpec, others: Mapping[str, int]) -> Iterator[dict[str, int]]:
         """Sizes for each valid combination of buckets. Dimensions without buckets stay near `others`."""
@@ -71,14 +104,11 @@ class Buckets:
             if sizes is not None:
                 yield sizes
 
-    def validate(self, requests: Sequence[RequestSpec], more_warmups: int = 0) -> None:
-        """Raise UsageError unless these buckets suit the signatures, and TF Serving can warm all of them up.
-
-        `more_warmups` counts the model's warmup requests that are not for buckets.
-        """
+    def validate(self, requests: Sequence[RequestSpec]) -> None:
+        """Raise UsageError unless these buckets, which the user gave, suit the signatures."""
         self._require_known_dimensions(requests)
-        self._require_few_warmups(requests, more_warmups)
-        self._require_paddable_inputs(requests)
+        require_few_warmups(sum(math.prod(map(len, self.of(request).values())) for request in requests))
+        self._require_known_inputs(requests)
         for request in requests:
             if any(value.shape for value in self.fill(request).values()):
                 raise UsageError("a pad value is one number")
@@ -94,27 +124,13 @@ class Buckets:
                 hint = suggest(name, known)
                 raise UsageError(f"there are buckets for {name!r}, but no input has that dimension{hint}")
 
-    def _require_few_warmups(self, requests: Sequence[RequestSpec], more_warmups: int) -> None:
-        count = more_warmups
+    def _require_known_inputs(self, requests: Sequence[RequestSpec]) -> None:
+        known: set[str] = set()
         for request in requests:
-            count += math.prod(len(edges) for edges in self.of(request).values())
-        if count > MAX_WARMUP_RECORDS:
-            need = f"these signatures and buckets need {count} warmup requests"
-            raise UsageError(f"{need}, and TF Serving allows {MAX_WARMUP_RECORDS}", fix="use fewer buckets")
-
-    def _require_paddable_inputs(self, requests: Sequence[RequestSpec]) -> None:
-        padded_inputs = {}
-        for request in requests:
-            for name, spec in request.inputs.items():
-                if any(self.pad(dim) for dim in spec.dims):
-                    padded_inputs[name] = spec
+            known.update(request.inputs)
         for name in self.pad_values:
-            if name not in padded_inputs:
-                hint = suggest(name, padded_inputs)
-                raise UsageError(f"there is a pad value for {name!r}, but no such input has buckets{hint}")
-        for name, spec in padded_inputs.items():
-            if len(spec.dims) > _MAX_PADDED_RANK:
-                raise UsageError(f"input {name!r} has over {_MAX_PADDED_RANK} dimensions, which TensorFlow cannot pad")
+            if name not in known:
+                raise UsageError(f"there is a pad value for {name!r}, but no such input{suggest(name, known)}")
 
     def _require_a_sendable_size(self, request: RequestSpec) -> None:
         largest_first = {name: edges[::-1] for name, edges in self.of(request).items()}
@@ -136,6 +152,21 @@ class Buckets:
                     raise UsageError(f"bucket {name}={size} breaks the constraint {' and '.join(own)}")
 
 
+def _couples(constraint: Constraint, request: RequestSpec, padded: Iterable[str]) -> bool:
+    """Whether a constraint compares a padded variable with one that is not tied to it."""
+    for name in padded:
+        tied = request.tied_to(name)
+        if not tied.isdisjoint(constraint.variables) and not tied.issuperset(constraint.variables):
+            return True
+    return False
+
+
+def require_few_warmups(count: int) -> None:
+    if count > MAX_WARMUP_RECORDS:
+        need = f"these signatures and buckets need {count} warmup requests"
+        raise UsageError(f"{need}, and TF Serving allows {MAX_WARMUP_RECORDS}", fix="use fewer buckets")
+
+
 def parse_buckets(buckets: Mapping[str, Iterable[int] | int] | None, pad_values: Mapping[str, Any] | None) -> Buckets:
     """Buckets from the user's `buckets` and `pad_values`."""
     buckets = buckets or {}
@@ -152,4 +183,4 @@ def parse_buckets(buckets: Mapping[str, Iterable[int] | int] | None, pad_values:
 
 
 def _is_a_size(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and 1 <= int(value) <= _MAX_SIZE
+    return isinstance(value, numbers.Integral) and 1 <= int(value) <= MAX_SIZE

@@ -28,7 +28,13 @@ class CompileOptions(PassOptions):
     weights_dtype: DType | None = None
     """A narrower type to store floating weights in."""
     buckets: Buckets = field(default_factory=Buckets)
-    """The sizes that requests are padded to. A function that needs concrete sizes is traced at these."""
+    """The user's own buckets. A function that needs concrete sizes is traced at every size up to the last."""
+    pads: bool = False
+    """Whether the modules are to take padded inputs."""
+    joins: bool = False
+    """Whether the modules may take many small inputs as one array, and return outputs likewise."""
+    batching: bool = False
+    """Whether requests are to be merged, where that is safe."""
     self_contained: bool = False
     """Whether each module holds its weights, as constants, and names its results."""
     dump: Path | None = None
@@ -36,10 +42,17 @@ class CompileOptions(PassOptions):
 
     @classmethod
     def of(cls, options: ExportOptions, settings: Settings) -> Self:
+        is_turned_off = options.no_buckets or options.buckets is False
+        given = parse_buckets(None if isinstance(options.buckets, bool) else options.buckets, options.pad_values)
+        if is_turned_off and given.edges:
+            raise UsageError("--no-buckets turns padding off, so it cannot go with --bucket", fix="leave one out")
         return cls(
             settings,
             weights_dtype=_parse_weights_dtype(options.weights_dtype),
-            buckets=parse_buckets(None if isinstance(options.buckets, bool) else options.buckets, options.pad_values),
+            buckets=given,
+            pads=not is_turned_off,
+            joins=True,
+            batching=options.batching,
             self_contained=options.format != "savedmodel",
             **options.keywords(PassOptions),
         )

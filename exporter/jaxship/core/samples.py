@@ -120,17 +120,6 @@ def _resized(array: Array, shape: tuple[int, ...]) -> Array:
     return array
 
 
-def padded(
-    arrays: Mapping[str, Array], request: RequestSpec, sizes: Mapping[str, int], fill: Mapping[str, Array]
-) -> dict[str, Array]:
-    """A request padded to larger sizes as the graph pads it: at the end, with zero unless `fill` says otherwise."""
-    result = {}
-    for name, array in arrays.items():
-        result[name] = np.full(request.inputs[name].shape(sizes), fill.get(name, 0), array.dtype)
-        result[name][tuple(map(slice, array.shape))] = array
-    return result
-
-
 def sizes_of(example: Mapping[str, Array], request: RequestSpec) -> dict[str, int]:
     """The variables' sizes in a request, or an error that names the input that does not fit."""
     return request.match({name: array.shape for name, array in example.items()})

@@ -140,6 +140,16 @@ class RequestSpec:
     def may_be_empty(self, name: str) -> bool:
         return dims.may_be_empty(name, self.constraints)
 
+    def tied_to(self, name: str) -> set[str]:
+        """A variable, and those that equalities tie to it."""
+        tied = {name}
+        equalities = [each for each in self.constraints if each.relation == "=="]
+        for _ in equalities:
+            for equality in equalities:
+                if not tied.isdisjoint(equality.variables):
+                    tied.update(equality.variables)
+        return tied
+
     def values_of(self, name: str, above: int, most: int) -> list[int] | None:
         """Every size past `above` that a variable's own constraints allow, if they bound it to `most` of them."""
         own = [constraint for constraint in self.constraints if constraint.variables == [name]]

@@ -16,6 +16,8 @@ from jaxship_versions import Stamp
 
 FORMAT_VERSION = 1
 MAX_BYTES = 64 * 2**20
+PROVED = "proved"
+MASKED = "masked"
 
 
 class SignatureInfo(Struct, frozen=True, dict=True, kw_only=True):

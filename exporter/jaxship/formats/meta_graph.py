@@ -100,7 +100,7 @@ class MetaGraph:
         if default is None:
             return self._placeholder(signature, name, spec)
         # TF Serving feeds the signature's default over gRPC; other callers get the placeholder's.
-        self._set_default(signature, name, default)
+        self.proto.signature_def[signature].defaults[name].CopyFrom(tensors.to_proto(default))
         return self._placeholder(signature, name, spec, self.graph.host.constant(default))
 
     def add_random_input(self, signature: str, name: str, spec: TensorSpec) -> str:
@@ -124,22 +124,11 @@ class MetaGraph:
         _describe(self.proto.signature_def[signature].inputs[name], node, spec)
         return node
 
-    def _set_default(self, signature: str, name: str, default: Array) -> None:
-        self.proto.signature_def[signature].defaults[name].CopyFrom(tensors.to_proto(default))
-
     def hide_input(self, signature: str, name: str) -> None:
         """Take an input out of a signature's definition. Its node stays, and gives its default."""
         definition = self.proto.signature_def[signature]
         definition.inputs.pop(name, None)
         definition.defaults.pop(name, None)
-
-    def add_entrance(self, signature: str, name: str, spec: TensorSpec, tensor: str, default: Array | None) -> str:
-        """Add an input of `signature` that is fed in place of `tensor`, which other signatures compute."""
-        if default is not None:
-            self._set_default(signature, name, default)
-        node = self.graph.host.add("Identity", [tensor], name=f"{signature}/input", T=spec.dtype)
-        _describe(self.proto.signature_def[signature].inputs[name], node, spec)
-        return node
 
     def add_output(self, signature: str, name: str, spec: TensorSpec, tensor: str) -> None:
         """Make `tensor` an output of a signature."""

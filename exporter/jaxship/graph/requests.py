@@ -5,10 +5,11 @@ They are pinned to the CPU. Left alone, TensorFlow places them on a GPU, and wai
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import ml_dtypes
 
-from jaxship.core import DType, RequestSpec, TensorSpec, dims, dtypes
+from jaxship.core import Array, DType, RequestSpec, TensorSpec, dims, dtypes
 from jaxship.core.buckets import Buckets
 from jaxship.core.dims import Dim, Size
 from jaxship.formats.graph import INT, INT32, Graph, Tensor
@@ -17,6 +18,18 @@ from jaxship.graph.shapes import Shapes
 # The CPU copies this much in about the time of one launch on a GPU. More is padded and trimmed where the model runs.
 _HOST_BYTES = 2**18
 _WHOLE_AXIS = -1
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One of the arrays that a module takes, before it is padded."""
+
+    tensor: Tensor
+    spec: TensorSpec
+    filling: Array
+    """What its padding is to hold. No answer depends on that."""
+    default: Array | None
+    """If requests are merged and it has no rows, the value that they must all give it."""
 
 
 class Request:
@@ -31,7 +44,7 @@ class Request:
         self.checks: list[str] = []
         """Nodes that must run before the compiled function."""
         self._graph = graph
-        self._inputs = {name: graph.host.tensor(tensors[name], each.dtype) for name, each in spec.inputs.items()}
+        self.inputs = {name: graph.host.tensor(tensors[name], each.dtype) for name, each in spec.inputs.items()}
 
     def check_shapes(self) -> None:
         """Fail a request whose shapes do not fit the signature."""
@@ -39,11 +52,11 @@ class Request:
 
     def narrow(self, name: str, dtype: DType, limit: DType) -> None:
         """Convert an input to the module's `dtype`. An integer outside the range of `limit` fails the request."""
-        given = self._inputs[name]
+        given = self.inputs[name]
         narrowed = given.cast(dtype)
         if dtypes.is_integer(given.dtype) and limit != given.dtype:
             self._check_range(name, given, narrowed, limit)
-        self._inputs[name] = narrowed
+        self.inputs[name] = narrowed
 
     def _check_range(self, name: str, given: Tensor, narrowed: Tensor, limit: DType) -> None:
         """A value is in range if it is still the same after it has been narrowed and widened again."""
@@ -59,55 +72,47 @@ class Request:
         )
         self.checks = [self._graph.host.require(in_range, [message.encode()])]
 
+    def size(self, dim: Dim) -> Size:
+        """A dimension's size in the request as it was sent."""
+        return dims.evaluate(dim, self.shapes.solved, self.shapes)
+
     def padded(self, buckets: Buckets) -> dict[str, Size]:
         """The size of each variable that the module is called with."""
+        if not self.spec.variables:
+            return {}
         return buckets.padded(self.spec, self.shapes.solved, self.shapes)
 
-    def arguments(self, buckets: Buckets, *, on_host: bool = False) -> list[Tensor]:
-        """The module's inputs, each bucketed dimension padded up to its next bucket.
-
-        One of them at least waits for the checks. To make the call itself wait would take one more message to a GPU.
-        """
-        padded_sizes = self.padded(buckets) if buckets.of(self.spec) else {}
-        arguments = []
-        for name, spec in self.spec.inputs.items():
-            if _is_padded(spec, buckets):
-                arguments.append(self._pad(name, padded_sizes, buckets, on_host))
-            else:
-                arguments.append(self._inputs[name])
-        if arguments and not padded_sizes:  # Padding waits for the checks by itself.
-            arguments[0] = arguments[0].after(*self.checks)
-        return arguments
-
-    def _pad(self, name: str, padded_sizes: Mapping[str, Size], buckets: Buckets, on_host: bool) -> Tensor:
-        spec = self.spec.inputs[name]
-        tensor = self._inputs[name]
+    def pad(self, argument: Argument, sizes: Mapping[str, Size], buckets: Buckets, *, on_host: bool = False) -> Tensor:
+        """An argument, with each dimension that has these buckets lengthened to its place in `sizes`."""
+        tensor = argument.tensor
+        if not _is_padded(argument.spec, buckets):
+            return tensor
         amounts: list[Size] = []
-        for dim in spec.dims:
+        for dim in argument.spec.dims:
             at_the_end = 0
             if buckets.pad(dim):
-                at_the_end = dims.evaluate(dim, padded_sizes, self.shapes) - self._size(dim)
+                at_the_end = dims.evaluate(dim, sizes, self.shapes) - self.size(dim)
             amounts += [0, at_the_end]
         paddings = self.shapes.vector(amounts).reshape(-1, 2, after=self.checks)
-        graph = self._place(spec, buckets, on_host)
-        filling = graph.constant(buckets.fill(self.spec).get(name, 0), tensor.dtype)
+        graph = self._place(argument.spec, buckets, on_host)
+        filling = graph.constant(argument.filling.astype(tensor.dtype))
         padded = graph.call("PadV2", [tensor, paddings, filling], tensor.dtype, T=tensor.dtype, Tpaddings=INT)
         return padded.on(self._graph.host)
+
+    def row_places(self, count: Tensor, padded_count: Size) -> Tensor:
+        """Which of `count` rows to take, to have `padded_count`. Copies of a true row behave as that one does."""
+        return self._graph.host.range(padded_count).at_most(count - 1)
 
     def trim(self, result: Tensor, spec: TensorSpec, buckets: Buckets, *, on_host: bool = False) -> Tensor:
         """One of the module's results, without the part that padding added."""
         if not _is_padded(spec, buckets):
             return result
-        sizes = [self._size(dim) if buckets.pad(dim) else _WHOLE_AXIS for dim in spec.dims]
+        sizes = [self.size(dim) if buckets.pad(dim) else _WHOLE_AXIS for dim in spec.dims]
         # The bounds are on the host, wherever the slice is taken.
         begin = self.shapes.vector([0] * len(sizes))
         size = self.shapes.vector(sizes)
         graph = self._place(spec, buckets, on_host)
         return graph.call("Slice", [result, begin, size], spec.dtype, T=spec.dtype, Index=INT)
-
-    def _size(self, dim: Dim) -> Size:
-        """A dimension's size in the request as it was sent."""
-        return dims.evaluate(dim, self.shapes.solved, self.shapes)
 
     def _place(self, spec: TensorSpec, buckets: Buckets, on_host: bool) -> Graph:
         """Where to pad or trim a tensor, by its size at the largest buckets."""

@@ -1,45 +1,33 @@
 """The graph of a compiled model. Each signature goes from its inputs, through its stages and module, to its outputs."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 
-from jaxship.core import TensorSpec
-from jaxship.core.buckets import Buckets
-from jaxship.core.names import seeded_signature
-from jaxship.formats import call_module
-from jaxship.formats.graph import Graph, Tensor
-from jaxship.formats.meta_graph import MetaGraph, StoredVariable
-from jaxship.graph.batching import routing
-from jaxship.graph.batching.queues import Queues
+from jaxship.core.names import row_sizes, seeded_signature
+from jaxship.formats.graph import INT32, Graph
+from jaxship.formats.meta_graph import MetaGraph
+from jaxship.graph.calls import Module, Serving
 from jaxship.graph.requests import Request
 from jaxship.lower.compiled import Compiled, Entry
-from jaxship.lower.program import SPARE_ARGUMENT
 from jaxship_versions import SHAPE_CHECK, Stamp
 
 
-def graph_bytes(compiled: Compiled, buckets: Buckets, batched: Mapping[str, Queues], inner: Mapping[str, str]) -> bytes:
-    """The content of a compiled model's `saved_model.pb`.
-
-    The signatures in `batched` merge concurrent requests. Those in `inner` get a second signature, under the name given
-    there, that skips their stages.
-    """
+def graph_bytes(compiled: Compiled, serving: Mapping[str, Serving]) -> bytes:
+    """The content of a compiled model's `saved_model.pb`."""
     stamp = compiled.settings.stamp
     meta = MetaGraph(compiled.settings.target.graph_def_version)
     stored = meta.add_variables({variable.name: variable.source for variable in compiled.variables.values()})
     for name, entry in compiled.entries.items():
-        weights = [stored[compiled.variables[source].name] for source in entry.region.sources()]
-        inputs = _add_inputs(meta, name, entry, stamp)
-        if name in inner:
-            inputs = _add_entrances(meta, inner[name], entry, inputs)
-        request = _checked_request(meta.graph, entry, inputs, stamp)
-        results = _call_module(meta.graph, name, entry, request, weights, stamp, buckets, batched.get(name))
-        outputs = {key: result.name for key, result in zip(entry.trace.outputs, results)}
-        if name in inner:
-            _add_outputs(meta, inner[name], entry.trace.outputs, outputs)
-        if entry.post:
-            outputs = entry.post.add_to(meta, outputs, [])
-        _add_outputs(meta, name, entry.outputs, outputs)
+        weights = [stored[compiled.variables[source].name] for source in entry.convention.region.sources()]
+        module = Module(meta.graph, entry, serving[name], weights, compiled.settings)
+        _add_signature(meta, name, entry, module, stamp)
+        inner_name = serving[name].inner_name
+        if inner_name:
+            fresh_key = entry.fresh_key if entry.bare_name else None
+            bare = dataclasses.replace(entry, pre=None, post=None, defaults=entry.bare_defaults, fresh_key=fresh_key)
+            _add_signature(meta, inner_name, bare, module, stamp)
     meta.name_outputs()
 
     for name, entry in compiled.entries.items():
@@ -47,6 +35,18 @@ def graph_bytes(compiled: Compiled, buckets: Buckets, batched: Mapping[str, Queu
     for alias, name in compiled.aliases.items():
         meta.add_alias(alias, name)
     return meta.serialize()
+
+
+def _add_signature(meta: MetaGraph, name: str, entry: Entry, module: Module, stamp: Stamp) -> None:
+    inputs = _add_inputs(meta, name, entry, stamp)
+    request = _checked_request(meta.graph, entry, inputs, stamp)
+    ragged = {each: meta.graph.host.tensor(inputs[row_sizes(each)], INT32) for each in entry.ragged}
+    results = module.call(name, request, ragged)
+    outputs = {key: result.name for key, result in zip(entry.trace.outputs, results)}
+    if entry.post:
+        outputs = entry.post.add_to(meta, entry.for_the_response(outputs, inputs), [])
+    for key, spec in entry.outputs.items():
+        meta.add_output(name, key, spec, outputs[key])
 
 
 def _add_inputs(meta: MetaGraph, name: str, entry: Entry, stamp: Stamp) -> dict[str, str]:
@@ -65,19 +65,6 @@ def _add_inputs(meta: MetaGraph, name: str, entry: Entry, stamp: Stamp) -> dict[
     return entry.pre.add_to(meta, sent, request.checks)
 
 
-def _add_entrances(meta: MetaGraph, name: str, entry: Entry, inputs: Mapping[str, str]) -> dict[str, str]:
-    """Let the signature `name` feed the function's inputs directly."""
-    entrances = {}
-    for key, spec in entry.trace.inputs.request.inputs.items():
-        entrances[key] = meta.add_entrance(name, key, spec, inputs[key], entry.bare_defaults.get(key))
-    return entrances
-
-
-def _add_outputs(meta: MetaGraph, name: str, specs: Mapping[str, TensorSpec], tensors: Mapping[str, str]) -> None:
-    for key, spec in specs.items():
-        meta.add_output(name, key, spec, tensors[key])
-
-
 def _checked_request(graph: Graph, entry: Entry, inputs: Mapping[str, str], stamp: Stamp) -> Request:
     """The function's inputs, with their shapes checked, in the types that the module takes."""
     request = Request(graph, entry.trace.inputs.request, inputs)
@@ -87,29 +74,6 @@ def _checked_request(graph: Graph, entry: Entry, inputs: Mapping[str, str], stam
         limit = leaf.dtype if isinstance(leaf.dtype, np.dtype) else leaf.spec.dtype
         request.narrow(leaf.name, leaf.argument_dtype, limit)
     return request
-
-
-def _call_module(
-    graph: Graph,
-    name: str,
-    entry: Entry,
-    request: Request,
-    weights: Sequence[StoredVariable],
-    stamp: Stamp,
-    buckets: Buckets,
-    queues: Queues | None,
-) -> list[Tensor]:
-    """The module's results for a request: padded on the way in, and trimmed on the way out."""
-    specs = list(entry.trace.outputs.values())
-    types = [weight.value.dtype for weight in weights]
-    types += [leaf.argument_dtype for leaf in entry.trace.inputs.leaves]
-    callee = call_module.define(graph, entry.judged.module, stamp, types or [SPARE_ARGUMENT.dtype], specs)
-    if queues:
-        return routing.Router(graph, name, request, queues, buckets, callee, weights).results()
-
-    arguments = [weight.value for weight in weights] + request.arguments(buckets)
-    results = callee.apply(graph, arguments or [SPARE_ARGUMENT], f"{name}/call")
-    return [request.trim(result, spec, buckets) for result, spec in zip(results, specs)]
 
 
 def _hide_fresh_key(meta: MetaGraph, name: str, entry: Entry) -> None:

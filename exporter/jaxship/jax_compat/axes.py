@@ -281,12 +281,18 @@ def axis_maps(primitive: str, params: Params, operands: Sequence[Aval], result: 
     """For each operand, where its axes go in the first result. None if that is not known."""
     if primitive not in RULES:
         return None
-    if primitive in _USE_A_GENERATOR:
-        generator = params["impl"] if primitive == "random_seed" else jaxprs.key_implementation(operands[0].dtype)
-        if generator.name not in _PER_KEY_GENERATORS:
-            return None
+    if draws_for_the_whole_array(primitive, params, operands):
+        return None
     shapes = [getattr(aval, "shape", ()) for aval in operands]
     return RULES[primitive].maps(params, shapes, result)
+
+
+def draws_for_the_whole_array(primitive: str, params: Params, operands: Sequence[Aval]) -> bool:
+    """Whether a primitive uses a generator under which one key's numbers depend on the keys beside it."""
+    if primitive not in _USE_A_GENERATOR:
+        return False
+    generator = params["impl"] if primitive == "random_seed" else jaxprs.key_implementation(operands[0].dtype)
+    return generator.name not in _PER_KEY_GENERATORS
 
 
 def indexed_axes(numbers: DimensionNumbers) -> Sequence[int]:

@@ -1,5 +1,6 @@
 """Jaxprs and their equations: opening, walking, rebuilding and applying them."""
 
+import contextlib
 import functools
 import itertools
 import operator
@@ -109,6 +110,15 @@ def prune(closed: Jaxpr) -> tuple[Jaxpr, list[Any], list[bool]]:
     return pruned, live_constants, is_live[len(values) :]
 
 
+def without_dead_code(closed: Jaxpr) -> Jaxpr:
+    """The same jaxpr, with all of its inputs, but only the equations that an output needs, at any depth."""
+    body, values = open_jaxpr(closed)
+    whole = convert_constvars_jaxpr(body)
+    pruned, _ = dce_jaxpr(whole, [True] * len(body.outvars), instantiate=True)
+    constants = dict(zip(pruned.invars, values))
+    return rebuild(closed, constants, invars=pruned.invars[len(values) :], eqns=pruned.eqns, outvars=pruned.outvars)
+
+
 def are_identical(first: Iterable[object], second: Iterable[object]) -> bool:
     """Whether two sequences of one length hold the very same objects."""
     return all(one is other for one, other in zip(first, second))
@@ -167,11 +177,17 @@ def line_of(traceback: Traceback | None) -> Line | None:
     return user_code.user_line(Line(frame.file_name, frame.line_num) for frame in frames)
 
 
+def traced_at(eqn: Eqn, traceback: Traceback | None) -> contextlib.AbstractContextManager[None]:
+    """Give the operations that are traced meanwhile the source location of another."""
+    context: contextlib.AbstractContextManager[None] = user_context(traceback, name_stack=eqn.source_info.name_stack)
+    return context
+
+
 def bind(
     eqn: Eqn, primitive: Primitive, params: dict[str, Any], traceback: Traceback | None, arguments: Sequence[Any]
 ) -> list[Any]:
     """Apply a primitive in the context in which `eqn` was traced."""
-    with user_context(traceback, name_stack=eqn.source_info.name_stack), eqn.ctx.manager:
+    with traced_at(eqn, traceback), eqn.ctx.manager:
         result = primitive.bind(*arguments, **primitive.get_bind_params(params))
     return as_results(primitive, result)
 

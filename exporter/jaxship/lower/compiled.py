@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from jaxship.capture.trace import Trace
 from jaxship.core import Array, RequestSpec, Source, TensorSpec
+from jaxship.core.names import row_sizes
 from jaxship.core.problems import Problem
 from jaxship.formats.meta_graph import MetaGraph
 from jaxship.ir.records import Region
 from jaxship.lower.program import JudgedModule, Lowered
+from jaxship.passes.joining import Group
 from jaxship.passes.variables import Variable
 from jaxship_versions import Settings, Target
+
+T = TypeVar("T")
 
 
 class Stage(Protocol):
@@ -37,15 +41,11 @@ class Stage(Protocol):
     def call(self, arrays: Mapping[str, Array]) -> dict[str, Array]: ...
 
 
-@dataclass(frozen=True)
-class Entry:
-    """One compiled signature, with what the graph does around its module."""
+@dataclass(frozen=True, kw_only=True)
+class Interface:
+    """One signature's function, with what the graph does around it."""
 
     trace: Trace
-    region: Region
-    """The trace's region after the passes."""
-    lowered: Lowered
-    judged: JudgedModule
     defaults: Mapping[str, Array]
     """The values of the inputs that a request may leave out."""
     pre: Stage | None = None
@@ -77,6 +77,72 @@ class Entry:
     @property
     def stages(self) -> list[Stage]:
         return [stage for stage in (self.pre, self.post) if stage]
+
+    @property
+    def ragged(self) -> Sequence[str]:
+        """The dimensions along which the rows of one request differ in size, so that each is computed at its own.
+
+        A stage before the function may name such dimensions in an attribute `ragged`. It then gives each row's size
+        under `names.row_sizes`, and the stage after the function is handed those too.
+        """
+        names = getattr(self.pre, "ragged", ())
+        specs = self.trace.inputs.request.inputs.values()
+        return [name for name in names if any(name in spec.variables and spec.dims[0] != 1 for spec in specs)]
+
+    def for_the_response(self, outputs: Mapping[str, T], inputs: Mapping[str, T]) -> dict[str, T]:
+        """What the stage after the function is given: its outputs, and the sizes of ragged rows among its inputs."""
+        keys = [row_sizes(name) for name in getattr(self.pre, "ragged", ())]
+        return {**outputs, **{key: inputs[key] for key in keys if key in inputs}}
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a dimension cannot be padded."""
+
+    reason: str
+    location: str | None = None
+    """The user's `file:line`."""
+
+
+@dataclass(frozen=True)
+class Padding:
+    """How a signature's module takes padded inputs."""
+
+    region: Region
+    """The masked program. It takes the function's inputs, and then `true_sizes`."""
+    dimensions: Sequence[str]
+    """The variables that may be padded."""
+    true_sizes: Sequence[str]
+    """Those of them whose padding the module masks. It only maps over the others."""
+    rows: str | None
+    """The batch dimension, if true sizes go by row. Its padding must then be copies of true rows."""
+    obstacles: Mapping[str, Obstacle]
+    """Why the other variables are not padded."""
+    unbatchable: str | None
+    """Why requests cannot be merged, in words that follow the signature's name. None if they can."""
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How arrays cross to a signature's module and back."""
+
+    region: Region
+    """What the module computes, from one array for each group of arguments to one for each group of results."""
+    arguments: Sequence[Group]
+    """The function's inputs, and then the true sizes."""
+    results: Sequence[Group]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry(Interface):
+    """One compiled signature."""
+
+    region: Region
+    """The trace's region after the passes, for inputs that are not padded."""
+    padding: Padding
+    convention: Convention
+    lowered: Lowered
+    judged: JudgedModule
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,6 @@ from jaxship.ir.records import Region
 from jaxship.jax_compat import Exported, Rules, any_size, exports, jaxprs
 from jaxship.lower import kernels, lowerings
 from jaxship.lower.lowerings.base import Lowering
-from jaxship.passes import Transformed
 from jaxship.passes.variables import Variable
 from jaxship_versions import Stamp, Target
 
@@ -91,15 +90,13 @@ class _Main(NamedTuple):
     """The lowerings that it needs, besides the usual ones."""
 
 
-def lower(transformed: Transformed, name: str, options: CompileOptions) -> Lowered:
-    """Lower one signature to StableHLO. Raises `Unlowerable` where JAX cannot."""
-    trace = transformed.captured.traces[name]
-    region = transformed.regions[name]
+def lower(trace: Trace, region: Region, variables: Mapping[Source, Variable], options: CompileOptions) -> Lowered:
+    """Lower the final region of one signature to StableHLO. Raises `Unlowerable` where JAX cannot."""
     stamp = options.settings.stamp
     if options.self_contained:
         main = _with_constants(region, list(trace.outputs))
     else:
-        main = _with_variables(region, transformed.variables)
+        main = _with_variables(region, variables)
 
     applied: list[Lowering] = []
     rules = main.rules + lowerings.rules(stamp, applied.append)

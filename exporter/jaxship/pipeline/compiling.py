@@ -11,19 +11,21 @@ import numpy as np
 from jaxship import passes
 from jaxship.capture import attention, failures
 from jaxship.capture.trace import Trace, capture
-from jaxship.core import Array, JaxshipError, Notify, RequestSpec, UsageError, dtypes, suggest
+from jaxship.core import Array, JaxshipError, Notify, RequestSpec, TensorSpec, UsageError, dtypes, suggest
 from jaxship.core.model import Model, Signature, all_signatures
 from jaxship.core.names import seeded_signature
 from jaxship.core.options import CompileOptions
 from jaxship.core.problems import Refusal
 from jaxship.hlo.gate.findings import Candidate
+from jaxship.ir.records import Program
 from jaxship.jax_compat import exports, self_check
 from jaxship.lower import program
-from jaxship.lower.compiled import Compiled, Entry
-from jaxship.passes import Transformed
+from jaxship.lower.compiled import Compiled, Convention, Entry, Interface, Padding
+from jaxship.passes import Transformed, joining, masking
 from jaxship.pipeline import fusing
 from jaxship.pipeline.dump import Dump
 from jaxship.pipeline.text import Text, TextStages
+from jaxship.plans import padding
 from jaxship_versions import Settings, Target, settings
 
 _MIN_KEY_ITEMSIZE = 4  # A narrower seed would soon repeat.
@@ -71,17 +73,22 @@ def _compile(
         captured = capture(
             signatures, model.params, notify, half_io=options.half_io, buckets=options.buckets, spent=spent
         )
+    options.buckets.validate([trace.inputs.request for trace in captured.traces.values()])
     text_stages = (text or Text()).stages(captured.traces, model.aliases)
     transformed = passes.transform(captured, options, notify, dump.program)
 
     entries = {}
     for name, signature in signatures.items():
-        entry = _lower_and_judge(name, transformed, options, dump)
-        entry = _with_stages(entry, signature, text_stages[name])
-        entries[name] = _with_defaults(entry, signature, options.fresh_key)
+        interface = _with_stages(transformed.captured.traces[name], signature, text_stages[name])
+        interface = _with_defaults(interface, signature, options.fresh_key)
+        entries[name] = _lower_and_judge(interface, transformed, options, dump)
     _require_no_problems(entries, options.settings.target)
 
     applied = list(transformed.passes)
+    if any(entry.padding.region is not entry.region for entry in entries.values()):
+        applied.append(masking.NAME)
+    if any(entry.convention.region is not entry.padding.region for entry in entries.values()):
+        applied.append(joining.NAME)
     for entry in entries.values():
         applied += entry.judged.rewrites
         for notice in entry.judged.notices:
@@ -100,39 +107,61 @@ def _compile(
     )
 
 
-def _lower_and_judge(name: str, transformed: Transformed, options: CompileOptions, dump: Dump) -> Entry:
-    """A signature with its module, and as yet nothing around it."""
+def _lower_and_judge(interface: Interface, transformed: Transformed, options: CompileOptions, dump: Dump) -> Entry:
+    """A signature with its module, which is masked for whatever can be padded."""
+    name = interface.trace.name
     target = options.settings.target
-    lowered = program.lower(transformed, name, options)
+    region = transformed.regions[name]
+    padded = padding.plan(interface, region, options)
+    convention = _convention(interface.trace, padded, joins=options.joins)
+    for stage, before, after in (
+        (masking.NAME, region, padded.region),
+        (joining.NAME, padded.region, convention.region),
+    ):
+        if after is not before:
+            dump.program(stage, Program({name: after}, lambda source: transformed.variables[source].name))
+
+    lowered = program.lower(interface.trace, convention.region, transformed.variables, options)
     candidate = Candidate(lowered.module(), options.settings.stamp)
     dump.module(name, "lower", candidate.module)
     judged = program.finish(candidate, target, lowered.applied, functools.partial(dump.module, name, "rewrite"))
     dump.judgement(name, target.name, judged.problems)
-    return Entry(transformed.captured.traces[name], transformed.regions[name], lowered, judged, defaults={})
+    return Entry(
+        **vars(interface), region=region, padding=padded, convention=convention, lowered=lowered, judged=judged
+    )
 
 
-def _with_stages(entry: Entry, signature: Signature, text: TextStages) -> Entry:
-    """The entry with the user's processors, or with a tokenizer and labels, before and after its module."""
+def _convention(trace: Trace, padded: Padding, *, joins: bool) -> Convention:
+    specs = [TensorSpec(leaf.argument_dtype, leaf.spec.dims) for leaf in trace.inputs.leaves]
+    size_spec = TensorSpec(np.dtype(np.int32), (padded.rows,) if padded.rows else ())
+    arguments = joining.groups(specs + [size_spec] * len(padded.true_sizes), joins=joins)
+    results = joining.groups(list(trace.outputs.values()), joins=joins)
+    return Convention(joining.join(padded.region, arguments, results), arguments, results)
+
+
+def _with_stages(trace: Trace, signature: Signature, text: TextStages) -> Interface:
+    """A function with the user's processors, or with a tokenizer and labels, before and after it."""
     for processor in (signature.preprocess, signature.postprocess):
         if processor is not None and not hasattr(processor, "_before"):
             raise UsageError("wrap pre- and post-processing functions in jaxship.tf.Processor")
-    preprocessor = signature.preprocess and signature.preprocess._before(entry.trace.inputs.request)
-    postprocessor = signature.postprocess and signature.postprocess._after(entry.trace.outputs)
+    preprocessor = signature.preprocess and signature.preprocess._before(trace.inputs.request)
+    postprocessor = signature.postprocess and signature.postprocess._after(trace.outputs)
     tokenizer = text.tokenizer
     decoder = text.decoder
     if (preprocessor and tokenizer) or (postprocessor and decoder):
         raise UsageError(
             "a tokenizer takes the place of a preprocessor, and labels or decoding that of a postprocessor"
         )
-    return dataclasses.replace(
-        entry,
+    return Interface(
+        trace=trace,
+        defaults={},
         pre=preprocessor or tokenizer,
         post=postprocessor or decoder,
         bare_name=text.ids_signature,
     )
 
 
-def _with_defaults(entry: Entry, signature: Signature, fresh_key: str | None) -> Entry:
+def _with_defaults(entry: Interface, signature: Signature, fresh_key: str | None) -> Interface:
     """The entry with the values of the inputs that a request may leave out, of which a fresh key is one."""
     defaults = {name: _default(name, value, entry.request) for name, value in signature.defaults.items()}
     if fresh_key is None or fresh_key not in entry.request.inputs:

@@ -9,6 +9,7 @@ SavedModel -- rewrite, judge ------ package --+
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import enum
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, overload
@@ -68,14 +69,18 @@ def run(source: Model | SavedModel, output: Release | SingleFile | InMemory, job
 
     from jaxship.pipeline import checking, compiling, packaging
 
+    compile_options = job.compile_options
+    if not isinstance(output, Release):  # Only our own graph pads and joins.
+        compile_options = dataclasses.replace(compile_options, pads=False, joins=False)
+
     # Weights are folded and warmup requests made while they are written, so 64 bits must hold to the end.
     with jax.enable_x64(True) if options.x64 else contextlib.nullcontext():
-        compiled = compiling.compile_model(source, job.compile_options, job.notices, job.text)
+        compiled = compiling.compile_model(source, compile_options, job.notices, job.text)
         checked = checking.check(
             compiled, options.examples, options.tolerance, allow_non_finite=options.allow_non_finite
         )
         if isinstance(output, Release):
-            artifact = packaging.package(checked, job.compile_options.buckets, output, options, job.notices)
+            artifact = packaging.package(checked, compile_options, output, options, job.notices)
             return publishing.publish(artifact, output, job.notices)
         checked.read_variables()
         if isinstance(output, InMemory):

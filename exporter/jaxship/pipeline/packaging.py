@@ -1,7 +1,6 @@
 """The package stage: a checked model becomes an artifact, with its graph, variables, warmup requests and probes."""
 
 import dataclasses
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,25 +8,28 @@ import msgspec
 
 from jaxship.analysis import indexing
 from jaxship.checks import tokenizing
-from jaxship.core import DEFAULT_SIGNATURE, Notify
-from jaxship.core.buckets import Buckets
+from jaxship.core import DEFAULT_SIGNATURE, Notify, samples
+from jaxship.core.buckets import MAX_WARMUP_RECORDS, Buckets, require_few_warmups
 from jaxship.core.dims import Dim
 from jaxship.core.notices import log
+from jaxship.core.options import CompileOptions
 from jaxship.formats import bundle, layout, records
-from jaxship.formats.manifest import Manifest, SignatureInfo, StampInfo
+from jaxship.formats.manifest import MASKED, PROVED, Manifest, SignatureInfo, StampInfo
 from jaxship.formats.records import Probe
 from jaxship.formats.storage.folder import Chunks
-from jaxship.graph import signatures
+from jaxship.graph import shape_limit, signatures
 from jaxship.graph.batching.queues import Queues
+from jaxship.graph.calls import Serving
 from jaxship.lower.compiled import Compiled, Entry
 from jaxship.pipeline import fresh_keys
 from jaxship.pipeline.checking import Checked
 from jaxship.pipeline.publishing import Artifact, Release
-from jaxship.plans import batching, padding, warmup
+from jaxship.plans import batching, buckets, padding, warmup
 from jaxship.plans.warmup import Warmup
 from jaxship.reference import probes
 from jaxship.reference.trials import Trials
 from jaxship.text.inputs import Tokenizing
+from jaxship_versions import Target
 from jaxship_versions.options import ExportOptions
 
 
@@ -36,8 +38,7 @@ class _SignaturePlan:
     """How one signature is padded, batched and warmed."""
 
     trials: Trials
-    padding: dict[str, str]
-    """For each dimension with buckets, how padding it is known to be harmless."""
+    buckets: Buckets
     queues: Queues | None
     warmup: Warmup
     index_ranges: dict[str, list[tuple[int, Dim]]]
@@ -66,33 +67,30 @@ class _SignaturePlan:
 class _Plan:
     """How the whole model is served."""
 
-    buckets: Buckets
     signatures: Mapping[str, _SignaturePlan]
     batching_note: str
     """Why requests are merged or are not, for the manifest."""
 
 
-def package(checked: Checked, buckets: Buckets, release: Release, options: ExportOptions, notify: Notify) -> Artifact:
+def package(
+    checked: Checked, compile_options: CompileOptions, release: Release, options: ExportOptions, notify: Notify
+) -> Artifact:
     """Plan how the model is served, and describe its files. Their bytes are made when they are written."""
     compiled = checked.compiled
     entries = compiled.entries
     target = compiled.settings.target
-    buckets = _with_pad_id(entries[DEFAULT_SIGNATURE], buckets, notify)
-    _validate_buckets(entries, buckets)
     for trials in checked.trials.values():
         tokenizing.require_exact(trials.entry, trials.examples, target, release.judge(target))
-    plan = _plan(checked, buckets, options, notify)
+    plan = _plan(checked, compile_options, options, notify)
 
     stored_probes: list[Probe] = []
     private_probes: list[Probe] = []
     infos: dict[str, SignatureInfo] = {}
     for signature in plan.signatures.values():
-        made = probes.Probes()
-        if release.runtime:
-            made = probes.make(signature.trials, signature.synthetic, notify, store_examples=options.store_examples)
+        made = _probes(signature, options, notify) if release.runtime else probes.Probes()
         stored_probes += made.stored
         private_probes += made.private
-        infos |= _signature_infos(signature, made.stored, buckets)
+        infos |= _signature_infos(signature, made.stored)
 
     drift = {}
     if compiled.approximate:
@@ -111,36 +109,23 @@ def package(checked: Checked, buckets: Buckets, release: Release, options: Expor
     )
 
 
-def _with_pad_id(entry: Entry, buckets: Buckets, notify: Notify) -> Buckets:
-    """Pad token ids with the tokenizer's own padding id, unless the user has named a value."""
-    if not isinstance(entry.pre, Tokenizing):
-        return buckets
-    tokenizer = entry.pre
-    if "mask" not in tokenizer.roles.values():
-        notify("the function takes no mask, so the padding of a short text beside a long one may change its answer")
-    pad_values = {}
-    for name, role in tokenizer.roles.items():
-        if role == "ids" and any(buckets.pad(dim) for dim in tokenizer.outputs[name].dims):
-            pad_values[name] = tokenizer.pad_id
-    pad_values.update(buckets.pad_values)
-    return dataclasses.replace(buckets, pad_values=pad_values)
-
-
-def _validate_buckets(entries: Mapping[str, Entry], buckets: Buckets) -> None:
-    requests = [entry.trace.inputs.request for entry in entries.values()]
-    more_warmups = sum(warmup.hidden_by_preprocessor(entry, buckets) for entry in entries.values())
-    buckets.validate(requests, more_warmups)
-
-
-def _plan(checked: Checked, buckets: Buckets, options: ExportOptions, notify: Notify) -> _Plan:
-    padded = {name: padding.require_harmless(trials, buckets, notify) for name, trials in checked.trials.items()}
-    queues: Mapping[str, Queues] = {}
-    batching_note = "turned off at export"
-    if options.batching:
-        queues, batching_note = batching.plan(checked.compiled, buckets, notify)
+def _plan(checked: Checked, compile_options: CompileOptions, options: ExportOptions, notify: Notify) -> _Plan:
+    most_shapes = MAX_WARMUP_RECORDS // len(checked.trials) - 1  # One more may be sent through a preprocessor.
     plans = {}
+    reasons = []
     for name, trials in checked.trials.items():
-        warmup_plan = warmup.plan(trials, buckets, store_examples=options.store_examples)
+        entry = trials.entry
+        chosen = Buckets()
+        if compile_options.pads:
+            request = entry.trace.inputs.request
+            examples = [samples.sizes_of(trials.preprocessed(example), request) for example in trials.given]
+            chosen = buckets.choose(entry, compile_options.buckets, examples, most_shapes)
+            _report_unpadded(entry, compile_options.settings.target, notify)
+        queues = batching.queues(entry, chosen)
+        if isinstance(queues, str):
+            reasons.append(f"signature {name!r} {queues}")
+
+        warmup_plan = warmup.plan(trials, chosen, store_examples=options.store_examples)
         if warmup_plan.template is None:
             notify(
                 f"the processors of signature {name!r} take no synthetic request, so only the function between them "
@@ -148,12 +133,36 @@ def _plan(checked: Checked, buckets: Buckets, options: ExportOptions, notify: No
             )
         plans[name] = _SignaturePlan(
             trials=trials,
-            padding=padded[name],
-            queues=queues.get(name),
+            buckets=chosen,
+            queues=None if isinstance(queues, str) else dataclasses.replace(queues, early_requests=warmup_plan.count),
             warmup=warmup_plan,
-            index_ranges=indexing.index_ranges(trials.entry.trace),
+            index_ranges=indexing.index_ranges(entry.trace),
         )
-    return _Plan(buckets, plans, batching_note)
+    require_few_warmups(sum(each.warmup.count for each in plans.values()))
+    if not options.batching:
+        return _Plan(plans, "turned off at export")
+    for reason in reasons if compile_options.buckets.edges else ():
+        notify(f"requests are not batched: {reason}")
+    return _Plan(plans, "; ".join(reasons) or batching.ENABLED)
+
+
+def _report_unpadded(entry: Entry, target: Target, notify: Notify) -> None:
+    for name, obstacle in entry.padding.obstacles.items():
+        notify(
+            f"signature {entry.trace.name!r} has no buckets for {name}, because {padding.described(obstacle)}. "
+            "Each new size compiles while its client waits, for about a second on a CPU and five on a GPU, and stays "
+            f"in the server's memory; after {shape_limit.most_shapes(target):,} shapes, new ones are refused"
+        )
+
+
+def _probes(plan: _SignaturePlan, options: ExportOptions, notify: Notify) -> probes.Probes:
+    """The probes of a signature, and of the public one that skips its stages."""
+    made = probes.make(plan.trials, plan.synthetic, plan.buckets, notify, store_examples=options.store_examples)
+    bare_name = plan.trials.entry.bare_name
+    if bare_name is None or plan.synthetic is not plan.trials:
+        return made
+    bare = probes.without_stages(plan.trials.without_stages(bare_name), plan.buckets)
+    return dataclasses.replace(made, stored=[*made.stored, *bare])
 
 
 def _examples(checked: Checked) -> list[Probe]:
@@ -168,18 +177,15 @@ def _examples(checked: Checked) -> list[Probe]:
 def _files(checked: Checked, plan: _Plan, stored_probes: Sequence[Probe]) -> dict[str, Chunks]:
     """Every file but the manifest, in the order in which they are written."""
     compiled = checked.compiled
-    queues = {}
-    inner_names = {}
+    serving = {}
     for name, signature in plan.signatures.items():
-        if signature.queues:
-            queues[name] = signature.queues
-        if signature.inner_name:
-            inner_names[name] = signature.inner_name
-    # The warmup requests can be large, so each is made as it is written.
-    warmups = itertools.chain.from_iterable(signature.warmup.requests() for signature in plan.signatures.values())
+        serving[name] = Serving(signature.buckets, signature.queues, signature.inner_name)
+    has_queues = any(signature.queues for signature in plan.signatures.values())
+    warmup_plans = [signature.warmup for signature in plan.signatures.values()]
+    warmups = warmup.requests(warmup_plans, compiled.settings.stamp, has_queues=has_queues)
     files: dict[str, Chunks] = {
         layout.WARMUP: records.encode(fresh_keys.warmups(warmups, compiled.entries)),
-        layout.GRAPH: [signatures.graph_bytes(compiled, plan.buckets, queues, inner_names)],
+        layout.GRAPH: [signatures.graph_bytes(compiled, serving)],
     }
     for entry in compiled.entries.values():
         for stage in entry.stages:
@@ -219,8 +225,12 @@ def _manifest(compiled: Compiled, infos: Mapping[str, SignatureInfo], plan: _Pla
     )
 
 
-def _signature_infos(plan: _SignaturePlan, stored: Sequence[Probe], buckets: Buckets) -> dict[str, SignatureInfo]:
+def _signature_infos(plan: _SignaturePlan, stored: Sequence[Probe]) -> dict[str, SignatureInfo]:
     """The manifest's records of a signature, and of the one that skips its processors."""
+    own = plan.trials.entry
+    verdicts = {name: MASKED if _is_masked(own, name) else PROVED for name in plan.buckets.edges}
+    warm_shapes = plan.buckets.combinations(own.trace.inputs.request, {})
+    largest_bytes = max(map(plan.trials.reference.footprint.largest_bytes, warm_shapes), default=None)
 
     def describe(trials: Trials) -> SignatureInfo:
         entry = trials.entry
@@ -229,10 +239,13 @@ def _signature_infos(plan: _SignaturePlan, stored: Sequence[Probe], buckets: Buc
             entry.request,
             entry.outputs,
             entry.defaults,
-            buckets={name: list(buckets.edges[name]) for name in plan.padding},
+            buckets={name: list(edges) for name, edges in plan.buckets.edges.items()},
+            overflow={name: list(sizes) for name, sizes in plan.buckets.overflow.items() if sizes},
+            largest_bytes=largest_bytes,
+            unpadded={name: padding.described(obstacle) for name, obstacle in own.padding.obstacles.items()},
             tolerances=tolerances,
             gpu_tolerances=trials.gpu_tolerances(tolerances),
-            padding=plan.padding,
+            padding=verdicts,
             tokenized=isinstance(entry.pre, Tokenizing),
             batched=plan.queues.dimension if plan.queues else None,
             index_ranges={} if entry.pre else plan.index_ranges,
@@ -243,3 +256,7 @@ def _signature_infos(plan: _SignaturePlan, stored: Sequence[Probe], buckets: Buc
     if plan.inner_name:
         infos[plan.inner_name] = describe(plan.trials.without_stages(plan.inner_name))
     return infos
+
+
+def _is_masked(entry: Entry, name: str) -> bool:
+    return not entry.trace.inputs.request.tied_to(name).isdisjoint(entry.padding.true_sizes)

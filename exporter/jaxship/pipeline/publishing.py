@@ -13,7 +13,7 @@ from jaxship.core import JaxshipError, PathLike, Source, UsageError, progress
 from jaxship.core.notices import Notices, Notify, log
 from jaxship.core.problems import Rejection
 from jaxship.formats import Probe, SavedModel, layout
-from jaxship.formats.manifest import Manifest
+from jaxship.formats.manifest import PROVED, Manifest
 from jaxship.formats.storage.bases import destination
 from jaxship.formats.storage.destination import Destination, Overtaken
 from jaxship.formats.storage.folder import Chunks, Folder
@@ -41,7 +41,7 @@ class ExportResult:
     notices: tuple[str, ...]
     verification: Verification | None = None
     padding: Mapping[str, str] = field(default_factory=dict)
-    """For each dimension with buckets, whether padding it is "proved" or "tested" to leave the answers alone."""
+    """For each dimension with buckets, "proved" if the program only maps over it, or else "masked"."""
     drift: Mapping[str, float] = field(default_factory=dict)
     """For each output, the largest change that `weights_dtype` and `precision` were seen to cause."""
 
@@ -167,11 +167,11 @@ def publish(artifact: Artifact, release: Release, notices: Notices) -> ExportRes
 
 
 def _padding_verdicts(manifest: Manifest) -> dict[str, str]:
-    """For each dimension with buckets, "proved" if that holds in every signature, and otherwise "tested"."""
+    """For each dimension with buckets, "proved" if that holds in every signature, and otherwise "masked"."""
     verdicts: dict[str, str] = {}
     for info in manifest.signatures.values():
         for dimension, verdict in info.padding.items():
-            if verdicts.get(dimension) != "tested":
+            if verdicts.get(dimension, PROVED) == PROVED:
                 verdicts[dimension] = verdict
     return dict(sorted(verdicts.items()))
 

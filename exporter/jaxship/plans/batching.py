@@ -2,16 +2,18 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import jax
 
 from jaxship.analysis import rows
-from jaxship.core import Array, Notify, dims
+from jaxship.core import Array, RequestSpec, dims
 from jaxship.core.buckets import Buckets
+from jaxship.core.dims import Dim
+from jaxship.core.options import CompileOptions
 from jaxship.graph.batching.queues import Queues
-from jaxship.lower.compiled import Compiled, Entry
-from jaxship_versions import SHAPE_CHECK, Settings, oldest_target
+from jaxship.lower.compiled import Entry, Interface
+from jaxship_versions import SHAPE_CHECK, oldest_target
 
 ENABLED = "enabled"
 
@@ -20,50 +22,67 @@ class _Unbatchable(Exception):
     """A signature's requests cannot be merged. The message follows its name."""
 
 
-def plan(compiled: Compiled, buckets: Buckets, notify: Notify) -> tuple[dict[str, Queues], str]:
-    """The queues of each signature that can be batched, and ENABLED or why the others cannot."""
-    queues = {}
-    reasons = []
-    for name, entry in compiled.entries.items():
-        try:
-            queues[name] = _queues(entry, buckets, compiled.settings)
-        except _Unbatchable as why:
-            reasons.append(f"signature {name!r} {why}")
-    if buckets.edges:
-        for reason in reasons:
-            notify(f"requests are not batched: {reason}")
-    return queues, "; ".join(reasons) or ENABLED
+def dimension(interface: Interface) -> Dim | None:
+    """The first dimension of the first input that has one, and no default."""
+    inputs = interface.trace.inputs.request.inputs
+    return next(
+        (spec.dims[0] for name, spec in inputs.items() if spec.dims and name not in interface.bare_defaults), None
+    )
 
 
-def _queues(entry: Entry, buckets: Buckets, settings: Settings) -> Queues:
-    """The queues of one signature. Raises `_Unbatchable` if it can have none."""
-    request = entry.trace.inputs.request
-    shared = entry.bare_defaults
-    batch = next((spec.dims[0] for name, spec in request.inputs.items() if spec.dims and name not in shared), None)
+def obstacle(interface: Interface, options: CompileOptions) -> str | None:
+    """Why a signature's requests cannot be merged, whatever its buckets, in words that follow its name."""
+    if not options.batching:
+        return "has batching turned off"
+    batch = dimension(interface)
     if not isinstance(batch, str) or not batch.isidentifier():
-        raise _Unbatchable("has no symbolic first dimension")
-    _require_rows(entry, batch, shared)
-    _require_buckets(entry, batch, buckets)
-    if settings.stamp.disables(SHAPE_CHECK):
-        raise _Unbatchable("does not check shapes, so one bad request would fail the others")
-    _require_independent_rows(entry, batch, shared)
-    if not settings.target.safe_batching:
-        first_safe = oldest_target(lambda target: target.safe_batching)
-        raise _Unbatchable(
-            f"is for {settings.target.name}, where one client's deadline would fail the others in its batch; "
+        return "has no symbolic first dimension"
+    if not options.pads:
+        return "has no buckets"
+    if interface.trace.plan and batch in interface.trace.plan.names:
+        return f"is traced for each size of {batch!r}, so its rows are not known to be independent"
+    if options.settings.stamp.disables(SHAPE_CHECK):
+        return "does not check shapes, so one bad request would fail the others"
+    try:
+        _require_rows(interface, batch, interface.bare_defaults)
+        _require_independent_rows(interface, batch, interface.bare_defaults)
+    except _Unbatchable as why:
+        return str(why)
+    target = options.settings.target
+    if not target.safe_batching:
+        first_safe = oldest_target(lambda each: each.safe_batching)
+        return (
+            f"is for {target.name}, where one client's deadline would fail the others in its batch; "
             f"{first_safe and first_safe.name} and newer are safe"
         )
+    return None
+
+
+def lacks_buckets(request: RequestSpec, padded: Sequence[str]) -> str | None:
+    """The same, for a signature that has a dimension which is not among the `padded`."""
+    for name in request.variables:
+        if name not in padded:
+            return f"does not pad {name!r}, and requests can be merged only at a few shapes"
+    return None
+
+
+def queues(entry: Entry, buckets: Buckets) -> Queues | str:
+    """The queues of one signature, or why it can have none."""
+    batch = entry.padding.rows
+    if entry.padding.unbatchable or batch is None:
+        return entry.padding.unbatchable or "has no rows"
+    request = entry.trace.inputs.request
     lengths = tuple(name for name in request.variables if name != batch)
     sizes = defaultdict(list)
     for each in buckets.combinations(request, {}):
         sizes[tuple(each[name] for name in lengths)].append(each[batch])
-    queues = Queues(batch, lengths, dict(sizes), shared)
-    if not sizes or not queues.common_sizes:
-        raise _Unbatchable(f"has no bucket of {batch!r} that satisfies its constraints at every length")
-    return queues
+    found = Queues(batch, lengths, dict(sizes), entry.bare_defaults)
+    if not sizes or not found.common_sizes:
+        return f"has no bucket of {batch!r} that satisfies its constraints at every length"
+    return found
 
 
-def _require_rows(entry: Entry, batch: str, shared: Mapping[str, Array]) -> None:
+def _require_rows(entry: Interface, batch: str, shared: Mapping[str, Array]) -> None:
     """Require that requests can be joined, and answers parted, along the first axis."""
     request = entry.trace.inputs.request
     inputs = [(name, spec) for name, spec in request.inputs.items() if name not in shared]
@@ -80,19 +99,7 @@ def _require_rows(entry: Entry, batch: str, shared: Mapping[str, Array]) -> None
             raise _Unbatchable(f"ties the batch dimension to another, by {constraint}")
 
 
-def _require_buckets(entry: Entry, batch: str, buckets: Buckets) -> None:
-    if entry.trace.plan and batch in entry.trace.plan.names:
-        raise _Unbatchable(f"is traced for each size of {batch!r}, so its rows are not known to be independent")
-    if batch not in buckets.edges:
-        raise _Unbatchable(f"has no buckets for the batch dimension {batch!r}")
-    for name in entry.trace.inputs.request.variables:
-        if name not in buckets.edges:
-            raise _Unbatchable(
-                f"has no buckets for {name!r}, and requests can be merged only where their later dimensions agree"
-            )
-
-
-def _require_independent_rows(entry: Entry, batch: str, shared: Mapping[str, Array]) -> None:
+def _require_independent_rows(entry: Interface, batch: str, shared: Mapping[str, Array]) -> None:
     program = entry.trace.expanded
     has_rows = [name not in shared for name in entry.trace.inputs.request.inputs]
     if not jax.export.is_symbolic_dim(program.inputs[has_rows.index(True)].shape[0]):

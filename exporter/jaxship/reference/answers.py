@@ -1,11 +1,9 @@
 """JAX's answers, on the CPU, whose arithmetic is that of the runtimes we compare with."""
 
 import contextlib
-import dataclasses
 import enum
 import functools
 import itertools
-import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -13,22 +11,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxship.analysis.memory import Footprint
 from jaxship.analysis.rounding import Decisions
 from jaxship.capture import attention, closures, one_device, trees
 from jaxship.capture import trace as tracing
 from jaxship.capture.weights import memory
 from jaxship.capture.weights.registry import is_key
-from jaxship.core import dims, dtypes, samples, user_code
-from jaxship.core.dims import Dim
+from jaxship.core import dtypes, samples, user_code
 from jaxship.core.dtypes import Array
-from jaxship.core.sources import Converted, Source, block
+from jaxship.core.names import row_sizes
+from jaxship.core.sources import Converted, Source
 from jaxship.core.user_code import hand_over
 from jaxship.ir.builder import expanded
-from jaxship.ir.records import Operation, Region, Value
+from jaxship.ir.records import Operation, Region
 from jaxship.jax_compat import any_size, exports, jaxprs, meshes
 from jaxship.lower import lowerings
 from jaxship.lower.compiled import Compiled, Entry
 from jaxship.passes import bfloat16_products
+from jaxship.reference import ragged
 from jaxship.reference.nudging import Nudged
 from jaxship_versions import PLATFORM_CHECK
 from jaxship_versions.errors import JaxshipError
@@ -235,38 +235,13 @@ class Reference:
 
     def _is_small(self, inputs: Arrays) -> bool:
         """Whether a few runs take less time than it would to optimize them."""
-        largest = self.largest_bytes(samples.sizes_of(inputs, self._trace.inputs.request))
+        largest = self.footprint.largest_bytes(samples.sizes_of(inputs, self._trace.inputs.request))
         weight_bytes = sum(source.nbytes for source in self._trace.region.sources())
         return largest < _WORTH_OPTIMIZING_BYTES and weight_bytes < _WORTH_OPTIMIZING_WEIGHTS
 
-    def largest_bytes(self, sizes: Mapping[str, int]) -> int:
-        """The size of the largest array among the inputs and the results that follow from them."""
-        sizes = self._trace.inputs.in_jax(sizes)
-        largest = 0
-        for shape, itemsize in self._shapes:
-            elements = math.prod(dims.evaluate(dim, sizes) for dim in shape)
-            largest = max(largest, elements * itemsize)
-        return largest
-
     @functools.cached_property
-    def _shapes(self) -> set[tuple[tuple[Dim, ...], int]]:
-        """The distinct shapes and element sizes of the inputs and the results that follow from them."""
-        values = list(self._trace.region.inputs)
-        for operation in self._trace.expanded.operations:
-            values += [value for value in operation.outputs if value.from_inputs]
-        distinct = {(value.shape, _itemsize(value)) for value in values}
-        shapes = set()
-        for shape, itemsize in distinct:
-            written = tuple(size if isinstance(size, int) else str(size) for size in shape)
-            shapes.add((written, itemsize))
-        return shapes
-
-    def intermediates(self, wanted: Sequence[Value], inputs: Arrays) -> dict[Value, Array]:
-        """The values of some results in the trace's expanded region."""
-        region = dataclasses.replace(self._trace.expanded, outputs=list(wanted))
-        names = [str(index) for index in range(len(wanted))]
-        found = self._outputs(tuple(wanted), region, names, inputs)
-        return {value: found[name] for value, name in zip(wanted, names)}
+    def footprint(self) -> Footprint:
+        return Footprint(self._trace)
 
     def _outputs(self, kind: Hashable, region: Region, names: Sequence[str], inputs: Arrays) -> dict[str, Array]:
         def main(weights: Sequence[jax.Array], arguments: Sequence[jax.Array]) -> dict[str, jax.Array]:
@@ -284,22 +259,19 @@ class Reference:
         *,
         hurried: bool = False,
     ) -> dict[str, Array]:
-        """Call a function that runs `region`, with the inputs padded to the sizes that it was traced at."""
-        function = functools.partial(_through_an_export, region, main, weights)
-        plan = self._trace.plan
-        if plan is None or not plan.padded.edges:
-            return self._call(kind, function, weights, inputs, hurried)
-
-        request = self._trace.inputs.request
-        sizes = samples.sizes_of(inputs, request)
-        padded = samples.padded(inputs, request, plan.padded.padded(request, sizes), plan.padded.fill(request))
-        outputs = {}
-        for name, array in self._call(kind, function, weights, padded, hurried).items():
-            true_shape = self._trace.outputs[name].shape(sizes)
-            outputs[name] = block(array, map(slice, true_shape))
-        return outputs
+        """Call a function that runs `region`."""
+        return self._call(kind, functools.partial(_through_an_export, region, main, weights), weights, inputs, hurried)
 
     def _call(
+        self, kind: Hashable, function: _Function, weights: Sequence[Any], inputs: Arrays, hurried: bool
+    ) -> dict[str, Array]:
+        """Call a function on a request, or on each row alone if they are ragged."""
+        call = functools.partial(self._call_once, kind, function, weights, hurried=hurried)
+        if any(row_sizes(name) in inputs for name in self._entry.ragged):
+            return ragged.row_by_row(call, self._entry, inputs)
+        return call(inputs)
+
+    def _call_once(
         self, kind: Hashable, function: _Function, weights: Sequence[Any], inputs: Arrays, hurried: bool
     ) -> dict[str, Array]:
         """Call a function on the CPU. It is compiled once for each `kind` and each shape of the inputs."""
@@ -342,11 +314,6 @@ def _through_an_export(
 
 def _by_source(region: Region, weights: Sequence[jax.Array]) -> dict[Source, jax.Array]:
     return dict(zip(region.sources(), weights))
-
-
-def _itemsize(value: Value) -> int:
-    dtype = getattr(value.aval, "dtype", None)
-    return 1 if dtype is None else int(dtype.itemsize)  # A token has no dtype.
 
 
 def _without_infinities(x: Any) -> Any:

@@ -31,10 +31,10 @@ def slack(
         runs = {error: reference.nudged(inputs, seed, error) for error in set(errors.values())}
         outputs = dict(plain)
         outputs.update({name: runs[error][name] for name, error in errors.items()})
-        return entry.post.call(outputs) if entry.post else outputs
+        return entry.post.call(entry.for_the_response(outputs, inputs)) if entry.post else outputs
 
     plain = reference.nudged(inputs, 0, 0.0)
-    still = entry.post.call(plain) if entry.post else plain
+    still = entry.post.call(entry.for_the_response(plain, inputs)) if entry.post else plain
     moves = {name: np.zeros(x.shape) for name, x in still.items()}
     for seed in _SEEDS:
         for name, x in answer(seed).items():

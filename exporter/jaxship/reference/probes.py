@@ -1,12 +1,14 @@
 """The requests that a model is verified on, with JAX's answers. Which of them are stored is decided here too."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from jaxship.core import JaxshipError, Notify, dtypes, samples
+from jaxship.core import JaxshipError, Notify, RequestSpec, dtypes, samples
+from jaxship.core.buckets import Buckets
 from jaxship.formats import Probe
 from jaxship.reference import sample_texts
 from jaxship.reference.answers import Arrays
@@ -14,6 +16,10 @@ from jaxship.reference.trials import Trials, free_of_nan
 
 # An answer is steady if this many times its rounding noise is within its tolerance.
 _NOISE_MARGIN = 4
+# The first bucket is the one that the first warmup request compiles anyway. The third is wider than one row.
+_PROBED_BUCKETS = (2, 0)
+_MOST_SIZES_TRIED = 128
+_MOST_BYTES = 2**26  # Of a probe's largest array.
 
 
 @dataclass(frozen=True)
@@ -25,17 +31,17 @@ class Probes:
     """Those made from the user's examples, which check the export and are then forgotten."""
 
 
-def make(trials: Trials, synthetic: Trials, notify: Notify, *, store_examples: bool) -> Probes:
+def make(trials: Trials, synthetic: Trials, buckets: Buckets, notify: Notify, *, store_examples: bool) -> Probes:
     """The probes of the signature of `trials`.
 
     `synthetic` answers synthetic requests. It is the same signature, or else its way around its processors.
     """
-    own = [trials.probe(arrays) for arrays in _around(trials.given, trials)]
+    own = [trials.probe(arrays) for arrays in _around(trials.given, trials, buckets)]
     if own and store_examples:
         probes = Probes(stored=own)
     elif own:
         # The examples stand for the model's domain. A made-up request that may lie outside it proves nothing.
-        steady = [probe for probe in _synthetic_probes(synthetic) if _is_steady(probe, synthetic)]
+        steady = [probe for probe in _synthetic_probes(synthetic, buckets) if _is_steady(probe, synthetic)]
         if not steady:
             notify(
                 f"signature {trials.name!r} has no stored probes, because it gives no steady answer to synthetic "
@@ -43,7 +49,7 @@ def make(trials: Trials, synthetic: Trials, notify: Notify, *, store_examples: b
             )
         probes = Probes(steady, [_with_own_noise(probe, trials) for probe in own])
     else:
-        probes = Probes(stored=_synthetic_probes(synthetic))
+        probes = Probes(stored=_synthetic_probes(synthetic, buckets))
     if not any(free_of_nan(probe.outputs) for probe in (*probes.stored, *probes.private)):
         notify(
             f"signature {trials.name!r} gives NaN on every probe, which proves little; give realistic --example inputs"
@@ -56,28 +62,61 @@ def make(trials: Trials, synthetic: Trials, notify: Notify, *, store_examples: b
     return probes
 
 
-def _more_sizes(trials: Trials, examples: Sequence[Arrays]) -> list[dict[str, int]]:
-    """Sizes to add to those of the examples, so that each dimension has two, and 0 if it may be empty."""
+def without_stages(bare: Trials, buckets: Buckets) -> list[Probe]:
+    """The probes of a public signature that skips the stages of another."""
+    return _synthetic_probes(bare, buckets)
+
+
+def _more_sizes(trials: Trials, buckets: Buckets, examples: Sequence[Arrays]) -> list[dict[str, int]]:
+    """Sizes to add to those of the examples: at the edges of buckets, two for each dimension, and 0 if it may be."""
     request = trials.entry.request
     covered = [samples.sizes_of(example, request) for example in examples]
-    return samples.varied_sizes(request, covered) + samples.empty_sizes(request)
+    # The rows of a ragged request are padded already, and each new length costs JAX a compile.
+    at_edges = [] if trials.entry.ragged else [each for each in _at_edges(trials, buckets) if each not in covered]
+    return at_edges + samples.varied_sizes(request, covered + at_edges) + samples.empty_sizes(request)
 
 
-def _around(examples: Sequence[Arrays], trials: Trials) -> list[Arrays]:
+def _at_edges(trials: Trials, buckets: Buckets) -> list[dict[str, int]]:
+    """The least and the most that are padded to a few small buckets. Each pair costs TensorFlow one compile."""
+    request = trials.entry.request
+    edges = buckets.of(request)
+    if not edges:
+        return []
+    own_request = trials.entry.trace.inputs.request
+    found = []
+    for place in _PROBED_BUCKETS:
+        inside = {}
+        for name, own in edges.items():
+            previous, last = (0, *own)[min(place, len(own) - 1) :][:2]
+            inside[name] = range(previous + 1, last + 1)
+        for end in (slice(None, _MOST_SIZES_TRIED), slice(None, -_MOST_SIZES_TRIED, -1)):
+            choices = {name: sizes[end] for name, sizes in inside.items()}
+            for sizes in itertools.islice(samples.sizes_where(request, choices, _distinct(request)), 1):
+                is_small = request is not own_request or trials.reference.footprint.largest_bytes(sizes) < _MOST_BYTES
+                if sizes not in found and is_small:
+                    found.append(sizes)
+    return found
+
+
+def _distinct(request: RequestSpec) -> dict[str, int]:
+    return samples.varied_sizes(request)[0]
+
+
+def _around(examples: Sequence[Arrays], trials: Trials, buckets: Buckets) -> list[Arrays]:
     """The examples, and the first at other sizes."""
     if not examples:
         return []
-    resized = [samples.resized(examples[0], trials.entry.request, sizes) for sizes in _more_sizes(trials, examples)]
-    return [*examples, *resized]
+    more_sizes = _more_sizes(trials, buckets, examples)
+    return [*examples, *(samples.resized(examples[0], trials.entry.request, sizes) for sizes in more_sizes)]
 
 
-def _synthetic_probes(trials: Trials) -> list[Probe]:
+def _synthetic_probes(trials: Trials, buckets: Buckets) -> list[Probe]:
     """Probes that hold nothing of the user's: sample texts for a tokenizer, and otherwise seeded values."""
     stand_ins = sample_texts.stand_in_examples(trials.entry)
     if stand_ins:
-        return [trials.probe(arrays) for arrays in _around(stand_ins, trials)]
+        return [trials.probe(arrays) for arrays in _around(stand_ins, trials, buckets)]
     probes = []
-    for seed, sizes in enumerate(_more_sizes(trials, [])):
+    for seed, sizes in enumerate(_more_sizes(trials, buckets, [])):
         request = _synthetic_request(trials, sizes, seed)
         if request is not None:
             probes.append(trials.probe(request))

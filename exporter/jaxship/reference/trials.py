@@ -79,7 +79,7 @@ class Trials:
         arrays = self.preprocessed(request)
         outputs = self.reference.answer_with_stored_weights(arrays) if stored else self.reference.answer(arrays)
         if self.entry.post:
-            return self.entry.post.call(outputs)
+            return self.entry.post.call(self.entry.for_the_response(outputs, arrays))
         return outputs
 
     def probe(self, request: Arrays) -> Probe:

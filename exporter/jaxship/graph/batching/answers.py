@@ -50,6 +50,10 @@ class Answers:
         number = host.call("ResourceCountUpTo", [counter], INT, limit=last_number, T=INT)
         return number * self._tickets_per_request
 
+    def is_among_the_first(self, first_ticket: Tensor, count: int) -> Tensor:
+        """Whether the request with this ticket is one of the first `count` since the model was loaded."""
+        return first_ticket < count * self._tickets_per_request
+
     def store(self, tickets: Tensor, results: Sequence[Tensor]) -> list[str]:
         """In a batch, put each piece of each result in its table. Returns the nodes that must run."""
         graph = tickets.graph

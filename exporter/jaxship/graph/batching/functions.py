@@ -5,6 +5,7 @@ to the host, so a weight is passed as its handle and read inside. Those of int32
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -33,18 +34,22 @@ class ModuleCalls:
         self, graph: Graph, callee: Callee, weights: Sequence[StoredVariable], has_rows: Sequence[bool]
     ) -> None:
         self._graph = graph
-        self._callee = callee
+        self.callee = callee
         self._weights = weights
         self._has_rows = has_rows
+        # Each function is defined when it is first needed, and then serves every signature that calls the module.
+        self.define_batch = functools.cache(self._define_batch)
+        self._whole = functools.cache(self._define_whole)
+        self._chunked = functools.cache(self._define_chunked)
 
     @property
     def weights(self) -> list[Tensor]:
         """The weights in the graph, as the functions take them."""
         return [weight.value if weight.value.dtype == INT32 else weight.handle for weight in self._weights]
 
-    def define_batch(self, answers: Answers) -> str:
+    def _define_batch(self, answers: Answers) -> str:
         """The function of BatchFunction. It takes the rows' tickets first, and stores its results in `answers`."""
-        function = Function(self._graph, batch_function.function_name(f"{self._callee.name}_batch"))
+        function = Function(self._graph, batch_function.function_name(f"{self.callee.name}_batch"))
         tickets = function.argument(INT).on(function.host)
         results = self._call_module(function, self._declare_arguments(function))
         stored = answers.store(tickets, [result.on(function.host) for result in results])
@@ -54,24 +59,30 @@ class ModuleCalls:
 
     def call_whole(self, name: str, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The module's results for these inputs, as they are."""
-        function = Function(self._graph, f"{self._callee.name}_whole")
-        function.finish(self._call_module(function, self._declare_arguments(function)))
-        return self._call(function, name, [*inputs, *self.weights])
+        return self._call(self._whole(), name, [*inputs, *self.weights])
 
     def call_in_chunks(self, name: str, count: Tensor, inputs: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
         """The results for `count` rows, from one call after another, each with one of `sizes` rows."""
-        function = Function(self._graph, f"{self._callee.name}_chunks")
+        return self._call(self._chunked(tuple(sizes)), name, [count, *inputs, *self.weights])
+
+    def _define_whole(self) -> Function:
+        function = Function(self._graph, f"{self.callee.name}_whole")
+        function.finish(self._call_module(function, self._declare_arguments(function)))
+        return function
+
+    def _define_chunked(self, sizes: Sequence[int]) -> Function:
+        function = Function(self._graph, f"{self.callee.name}_chunks")
         total = function.argument(INT)
         arguments = self._declare_arguments(function)
 
         def compute(chunk: list[Tensor]) -> list[Tensor]:
             return self._call_module(function, dataclasses.replace(arguments, rows=chunk))
 
-        function.finish(in_chunks(compute, total, arguments.rows, self._callee.result_types, sizes))
-        return self._call(function, name, [count, *inputs, *self.weights])
+        function.finish(in_chunks(compute, total, arguments.rows, self.callee.result_types, sizes))
+        return function
 
     def _declare_arguments(self, function: Function) -> _Arguments:
-        input_types = self._callee.inputs[len(self._weights) :]
+        input_types = self.callee.inputs[len(self._weights) :]
         inputs = list(zip(input_types, self._has_rows, strict=True))
         rows = [function.argument(dtype) for dtype, has_rows in inputs if has_rows]
         shared = [function.argument(dtype) for dtype, has_rows in inputs if not has_rows]
@@ -89,11 +100,11 @@ class ModuleCalls:
         rows = iter(arguments.rows)
         shared = iter(arguments.shared)
         inputs = [next(rows if has_rows else shared) for has_rows in self._has_rows]
-        return self._callee.apply(function, [*arguments.weights, *inputs])
+        return self.callee.apply(function, [*arguments.weights, *inputs])
 
     def _call(self, function: Function, name: str, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Call `function` from the graph. The call is not pinned, since the module runs where its caller is placed."""
-        types = self._callee.result_types
+        types = self.callee.result_types
         attrs = {"f": function.reference, "Tin": [each.dtype for each in arguments], "Tout": types}
         results = self._graph.calls(CALL_OP, arguments, types, name=name, **attrs)
         return [result.on(self._graph.host) for result in results]

@@ -18,6 +18,8 @@ class Queues:
     """For each combination of the lengths' buckets, the numbers of rows that a batch may have."""
     shared: Mapping[str, Array]
     """The inputs that have no rows, with their defaults."""
+    early_requests: int = 0
+    """How many of its first requests go around the queues: those of warmup's first round."""
 
     @property
     def common_sizes(self) -> list[int]:

@@ -6,27 +6,26 @@
                             \\-> they are not ------> the module, in chunks
 
 A request fits no queue if a length is past the last bucket, or if an input that has no rows differs from its default.
+The first requests after a load are warmup's, and each runs alone; `formats.early_requests` says why.
 Its rows are not there if their batch was cancelled, or has failed.
 
 A node does not run if one of its inputs is on a branch that was not taken, so it is enough to switch one input of each
 call. A `Case` would copy them all to a GPU and back.
 """
 
-import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
-from jaxship.core import RequestSpec, TensorSpec, dims
+from jaxship.core import TensorSpec, dims
 from jaxship.core.buckets import Buckets
-from jaxship.formats import batch_function
-from jaxship.formats.call_module import Callee
+from jaxship.formats import batch_function, early_requests
 from jaxship.formats.graph import INT, Graph, Tensor
-from jaxship.formats.meta_graph import StoredVariable
 from jaxship.graph.batching.answers import Answers
 from jaxship.graph.batching.functions import ModuleCalls
 from jaxship.graph.batching.queues import Queues
-from jaxship.graph.requests import Request
+from jaxship.graph.requests import Argument, Request
+from jaxship.graph.shape_limit import ShapeLimit
 
 
 class Router:
@@ -37,73 +36,74 @@ class Router:
         graph: Graph,
         name: str,
         request: Request,
+        arguments: Sequence[Argument],
         queues: Queues,
         buckets: Buckets,
-        callee: Callee,
-        weights: Sequence[StoredVariable],
+        calls: ModuleCalls,
+        limit: ShapeLimit,
     ) -> None:
         self._graph = graph
         self._host = graph.host
         self._name = name
         self._request = request
         self._queues = queues
-        self._specs = callee.results
-        self._length_buckets = _only(buckets, queues.lengths)
-        self._row_buckets = _only(buckets, [queues.dimension])
-        self._answers = Answers(callee.name, step=min(sizes[-1] for sizes in queues.sizes.values()))
-        has_rows = [key not in queues.shared for key in request.spec.inputs]
-        self._calls = ModuleCalls(graph, callee, weights, has_rows)
+        self._buckets = buckets
+        self._calls = calls
+        self._limit = limit
+        self._answers = Answers(calls.callee.name, step=min(sizes[-1] for sizes in queues.sizes.values()))
+        self._first_ticket = self._answers.draw_ticket(self._host)
+        is_early = self._answers.is_among_the_first(self._first_ticket, queues.early_requests)
+        self._may_queue = ~early_requests.marked(is_early, name)
 
-        inputs = dict(zip(request.spec.inputs, request.arguments(self._length_buckets, on_host=True)))
-        self._rows = {key: x for key, x in inputs.items() if key not in queues.shared}
-        self._shared = {key: x for key, x in inputs.items() if key in queues.shared}
-        self._defaults = {key: self._host.constant(queues.shared[key], x.dtype) for key, x in self._shared.items()}
+        self._length_buckets = buckets.without(queues.dimension)
+        self._lengths = request.padded(self._length_buckets)
+        with_rows = [each for each in arguments if each.default is None]
+        self._rows = [request.pad(each, self._lengths, self._length_buckets, on_host=True) for each in with_rows]
+        self._shared = [each for each in arguments if each.default is not None]
+        self._defaults = [self._host.constant(each.default) for each in self._shared]
 
-    def results(self) -> list[Tensor]:
-        """The module's results for one request, trimmed."""
-        """Each result from whichever branch the request took, trimmed to the request's own lengths."""
+    def results(self, specs: Sequence[TensorSpec]) -> list[Tensor]:
+        """Each result from whichever branch the request took, trimmed to its true `specs`."""
         shapes = self._request.shapes
         count = shapes.scalar(shapes.solved[self._queues.dimension]).after(*self._request.checks)
         if self._queues.lengths or self._queues.shared:
             fits = self._fits()
-            fits_any = fits.reduce("Any")
-            branches = [*self._when_it_fits(count.switch(fits_any).then, fits), self._when_it_does_not(fits_any)]
+            counts = count.switch(fits.reduce("Any"))
+            branches = [*self._when_it_fits(counts.then, fits), self._when_it_does_not(counts.otherwise)]
         else:
             branches = self._when_it_fits(count, None)
         trimmed = []
-        for spec, *each in zip(self._specs, *branches):
+        for spec, *each in zip(specs, *branches):
             merged = self._host.merge(each)
             trimmed.append(self._request.trim(merged, spec, self._length_buckets, on_host=True))
         return trimmed
 
     def _fits(self) -> Tensor:
         """For each queue, whether the request belongs in it."""
-        lengths = self._request.padded(self._length_buckets)
-        own = self._request.shapes.vector([lengths[key] for key in self._queues.lengths])
+        own = self._request.shapes.vector([self._lengths[key] for key in self._queues.lengths])
         table = np.array(list(self._queues.sizes), INT).reshape(len(self._queues.sizes), len(self._queues.lengths))
-        fits = own.equals(table).reduce("All", 1)
-        for key, given in self._shared.items():
-            checked = given.after(*self._request.checks)  # Or a wrong shape would get another message.
-            every_axis = range(self._queues.shared[key].ndim)
-            fits = fits & checked.equals(self._defaults[key]).reduce("All", every_axis)
+        fits = own.equals(table).reduce("All", 1) & self._may_queue
+        for given, default in zip(self._shared, self._defaults):
+            checked = given.tensor.after(*self._request.checks)  # Or a wrong shape would get another message.
+            fits = fits & checked.equals(default).reduce("All", range(len(given.spec.dims)))
         return fits
 
     def _when_it_fits(self, count: Tensor, fits: Tensor | None) -> list[list[Tensor]]:
         """The results from the queue, and those from chunks. Only one of the two is computed."""
-        few_rows = count.switch(count <= self._answers.most_rows)
+        few_rows = count.switch((count <= self._answers.most_rows) & self._may_queue)
         first_ticket = self._wait_in_queue(few_rows.then, fits)
-        empty_results = [self._without_rows(spec) for spec in self._specs]
+        empty_results = [self._without_rows(spec) for spec in self._calls.callee.results]
         collected, found = self._answers.collect(first_ticket, empty_results)
         complete = found.equals(count)
 
         left = self._host.merge([few_rows.otherwise, count.switch(complete).otherwise])
-        inputs = [*self._rows.values(), *self._defaults.values()]
+        inputs = [*self._rows, *self._defaults]
         chunked = self._calls.call_in_chunks(f"{self._name}/chunks", left, inputs, self._queues.common_sizes)
         return [[result.switch(complete).then for result in collected], chunked]
 
     def _wait_in_queue(self, count: Tensor, fits: Tensor | None) -> Tensor:
         """The request's first ticket, once its batches are over."""
-        first_ticket = self._answers.draw_ticket(self._graph.host)
+        first_ticket = self._first_ticket
         tickets = self._host.range(first_ticket + count, first_ticket)
         tickets_by_queue = [tickets]
         if fits is not None:
@@ -111,11 +111,11 @@ class Router:
             tickets_by_queue = [tickets.switch(condition).then for condition in conditions]
 
         function = self._calls.define_batch(self._answers)
-        captured = [*self._defaults.values(), *self._calls.weights]
+        captured = [*self._defaults, *self._calls.weights]
         waited = []
         for own, (lengths, sizes) in zip(tickets_by_queue, self._queues.sizes.items(), strict=True):
             name = "_".join([f"{self._name}/queue", *map(str, lengths)])
-            rows = [own, *self._rows.values()]
+            rows = [own, *self._rows]
             queue = batch_function.add_queue(self._graph, name, function, rows, captured, sizes)
             waited.append(first_ticket.after(queue))
         return self._host.merge(waited)
@@ -123,25 +123,20 @@ class Router:
     def _without_rows(self, spec: TensorSpec) -> Tensor:
         """An array of a result's shape at the request's padded lengths, with no rows."""
         shapes = self._request.shapes
-        lengths = self._request.padded(self._length_buckets)
-        sizes = [0, *(dims.evaluate(dim, lengths, shapes) for dim in spec.dims[1:])]
+        sizes = [0, *(dims.evaluate(dim, self._lengths, shapes) for dim in spec.dims[1:])]
         if all(isinstance(size, int) for size in sizes):
             return self._host.constant(np.zeros(sizes, spec.dtype))
         shape = shapes.vector(sizes).after(*self._request.checks)
         return self._host.full(shape, np.zeros((), spec.dtype))
 
-    def _when_it_does_not(self, fits_any: Tensor) -> list[Tensor]:
+    def _when_it_does_not(self, count: Tensor) -> list[Tensor]:
         """The results of the request alone, with its rows padded to a bucket."""
-        inputs = self._rows | self._shared
-        first = next(iter(inputs))
-        inputs[first] = inputs[first].switch(fits_any).otherwise
-        specs = {key: TensorSpec(x.dtype, self._request.spec.inputs[key].dims) for key, x in inputs.items()}
-        tensors = {key: x.name for key, x in inputs.items()}
-        alone = Request(self._graph, RequestSpec(specs, self._request.spec.constraints), tensors)
-        results = self._calls.call_whole(f"{self._name}/alone", alone.arguments(self._row_buckets))
-        return [alone.trim(result, spec, self._row_buckets) for result, spec in zip(results, self._specs)]
-
-
-def _only(buckets: Buckets, dimensions: Sequence[str]) -> Buckets:
-    """The buckets of these dimensions, and of no others."""
-    return dataclasses.replace(buckets, edges={name: buckets.edges[name] for name in dimensions})
+        request = self._request
+        batch = self._queues.dimension
+        sizes = self._buckets.only(batch).padded(request.spec, self._lengths, request.shapes)
+        if self._buckets.may_give_way(request.spec):
+            is_alone = self._host.add("Identity", [count], T=INT)
+            count = count.after(self._limit.admit(request.shapes, sizes, [is_alone]))
+        places = request.row_places(count, sizes[batch])
+        inputs = [x[places] for x in self._rows] + [each.tensor for each in self._shared]
+        return [result.head(count) for result in self._calls.call_whole(f"{self._name}/alone", inputs)]

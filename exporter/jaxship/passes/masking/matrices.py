@@ -1,0 +1,62 @@
+"""Rules for factoring and solving with a square matrix whose size is padded.
+
+The matrix is extended by an identity, and then its factors are those of the true one, extended in the same way.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxship.ir.records import Operation
+from jaxship.passes.masking import arrays, mapping
+from jaxship.passes.masking.arrays import Padded
+from jaxship.passes.masking.frame import Frame, NoRule, Rule
+
+
+def factor(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
+    (matrix,) = operands
+    if not any(map(frame.is_padded, matrix.shape[-2:])):
+        return mapping.iterative(frame, operation, operands)
+    return frame.apply(operation, [_extended(frame, operation, matrix)])
+
+
+def solve(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
+    matrix, right = operands
+    if not frame.is_padded(matrix.shape[-1]):
+        return frame.apply(operation, [matrix.array, right.array])
+    rank = len(right.shape)
+    solved_axis = rank - 2 if operation.params["left_side"] else rank - 1
+    return frame.apply(operation, [_extended(frame, operation, matrix), frame.fill(right, [solved_axis], 0)])
+
+
+def _extended(frame: Frame, operation: Operation, matrix: Padded) -> Array:
+    rows, columns = matrix.shape[-2:]
+    if rows != columns:
+        raise NoRule(operation, [rows, columns], "a side of a matrix that is not square")
+    rank = len(matrix.shape)
+    shape = matrix.array.shape
+    is_diagonal = lax.broadcasted_iota(arrays.INDEX, shape, rank - 2) == lax.broadcasted_iota(
+        arrays.INDEX, shape, rank - 1
+    )
+    is_real = frame.mask(matrix, frame.padded_axes(matrix))
+    return jnp.where(is_real, matrix.array, is_diagonal.astype(matrix.dtype))
+
+
+def permutation(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
+    """A pivot in the padding swaps its row with itself."""
+    (pivots,) = operands
+    axis = len(pivots.shape) - 1
+    if not frame.is_padded(pivots.shape[axis]):
+        return frame.apply(operation, [pivots.array])
+    own_places = lax.broadcasted_iota(pivots.dtype, pivots.array.shape, axis)
+    return frame.apply(operation, [lax.select(frame.mask(pivots, [axis]), pivots.array, own_places)])
+
+
+RULES: dict[str, Rule] = {
+    "cholesky": factor,
+    "lu": factor,
+    "triangular_solve": solve,
+    "lu_pivots_to_permutation": permutation,
+}

@@ -1,0 +1,143 @@
+"""Rules for convolutions and pooling: past the true size, a window sees what it would see past the array's edge."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from jaxship.core.dims import Size
+from jaxship.ir.records import Operation
+from jaxship.passes.masking import moves, reductions, rooms
+from jaxship.passes.masking.arrays import Padded
+from jaxship.passes.masking.frame import Frame, NoRule, Rule, scalar
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    """How a window passes along one axis of its operand."""
+
+    axis: int
+    span: Size
+    """How many places the window covers, with its gaps."""
+    stride: Size
+    edges: tuple[Size, Size]
+    """How many places the operation adds before and after the operand."""
+    dilation: Size
+    """How far apart it lays the operand's elements."""
+    count: Size
+    """How many windows there are."""
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    """An operand for the operation, and what is left for it to do along each swept axis."""
+
+    array: Array
+    edges: tuple[tuple[Size, ...], ...]
+    dilations: tuple[Size, ...]
+
+
+def _prepare(frame: Frame, operation: Operation, x: Padded, sweeps: Sequence[_Sweep], outside: Any) -> _Prepared:
+    """Make the operand hold `outside` wherever it has no true element.
+
+    With strides, the edges of "SAME" depend on the true size. Those are added here, and no longer by the operation.
+    """
+    for sweep in sweeps:
+        if any(map(frame.is_padded, (sweep.span, sweep.stride, sweep.dilation))):
+            raise NoRule(operation, (sweep.span, sweep.stride, sweep.dilation), "the size of a window")
+    has_moving_edges = [any(map(frame.is_padded, sweep.edges)) for sweep in sweeps]
+    reaching_out = [
+        sweep.axis for sweep, moving in zip(sweeps, has_moving_edges) if not moving and _passes_the_end(sweep)
+    ]
+    frame.fill(x, reaching_out, outside)
+
+    edges = []
+    dilations = []
+    for sweep, moving in zip(sweeps, has_moving_edges):
+        if moving:
+            length = rooms.at_least((frame.rooms.of(sweep.count) - 1) * sweep.stride + sweep.span, 0)
+            x = moves.spread(frame, x, sweep.axis, sweep.edges[0], sweep.dilation - 1, length, outside)
+            edges.append((0, 0))
+            dilations.append(1)
+        else:
+            edges.append(frame.rooms.of_shape(sweep.edges))
+            dilations.append(sweep.dilation)
+    return _Prepared(x.array, tuple(edges), tuple(dilations))
+
+
+def _passes_the_end(sweep: _Sweep) -> bool:
+    """Whether a true window may reach past the last true element."""
+    _before, after = sweep.edges
+    return not (isinstance(after, int | np.integer) and after <= 0)
+
+
+def convolution(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
+    image, kernel = operands
+    params = operation.params
+    image_axes, kernel_axes, result_axes = params["dimension_numbers"]
+    batch_axis, feature_axis, *spatial_axes = image_axes
+    _, kernel_feature_axis, *kernel_spatial_axes = kernel_axes
+    if params["feature_group_count"] != 1 or params["batch_group_count"] != 1:
+        grouped = [image.shape[feature_axis], *kernel.shape, params["feature_group_count"], params["batch_group_count"]]
+        if params["batch_group_count"] != 1:
+            grouped.append(image.shape[batch_axis])
+        if any(map(frame.is_padded, grouped)):
+            raise NoRule(operation, grouped, "split into groups")
+
+    sweeps = []
+    for index, axis in enumerate(spatial_axes):
+        sweep = _Sweep(
+            axis,
+            span=moves.dilated(kernel.shape[kernel_spatial_axes[index]], params["rhs_dilation"][index]),
+            stride=params["window_strides"][index],
+            edges=params["padding"][index],
+            dilation=params["lhs_dilation"][index],
+            count=operation.outputs[0].shape[result_axes[2 + index]],
+        )
+        sweeps.append(sweep)
+    # Some algorithms transform whole tiles, and so would carry a NaN from the padding to windows that never cover it.
+    frame.fill(image, [feature_axis, *spatial_axes], 0)
+    prepared = _prepare(frame, operation, image, sweeps, 0)
+    weights = frame.fill(kernel, [kernel_feature_axis], 0)
+    return frame.apply(operation, [prepared.array, weights], padding=prepared.edges, lhs_dilation=prepared.dilations)
+
+
+def pooling(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
+    params = operation.params
+    name = operation.primitive.name
+    if name == "reduce_window":
+        pooled = operands[: len(operands) // 2]
+        initial = operands[len(pooled) :]
+        identities = [scalar(x) for x in initial]
+    else:
+        pooled = operands
+        initial = []
+        identities = [reductions.IDENTITIES[name](operands[0].dtype)]
+
+    sweeps = []
+    whole_axes = []
+    for axis, size in enumerate(pooled[0].shape):
+        span = moves.dilated(params["window_dimensions"][axis], params["window_dilation"][axis])
+        stride = params["window_strides"][axis]
+        edges = tuple(params["padding"][axis])
+        dilation = params["base_dilation"][axis]
+        has_one_whole_window = params["window_dimensions"][axis] == span == size and (edges, dilation) == ((0, 0), 1)
+        if has_one_whole_window and frame.is_padded(size):
+            whole_axes.append(axis)
+            span = 1  # It grows with the padding, and so needs nothing more.
+        sweeps.append(_Sweep(axis, span, stride, edges, dilation, operation.outputs[0].shape[axis]))
+
+    prepared = []
+    for x, identity in zip(pooled, identities):
+        filled = Padded(frame.fill(x, whole_axes, identity), x.shape) if whole_axes else x
+        prepared.append(_prepare(frame, operation, filled, sweeps, identity))
+    values = [each.array for each in prepared] + [x.array for x in initial]
+    return frame.apply(operation, values, padding=prepared[0].edges, base_dilation=prepared[0].dilations)
+
+
+RULES: dict[str, Rule] = {
+    "conv_general_dilated": convolution,
+    **dict.fromkeys(("reduce_window", "reduce_window_sum", "reduce_window_max", "reduce_window_min"), pooling),
+}
