@@ -14,6 +14,7 @@ from tensorflow.compiler.tf2xla.python import xla
 import jaxship
 from helpers import DEFAULT, NEWEST, OLDEST, ROOT, assert_close, call, cli, export, long
 from jaxship.formats import SavedModel
+from jaxship.verification import accepted_requests
 
 USUAL = ("resources", "export for two devices")
 GOLDEN = sorted(path.parent for path in (ROOT / "golden").rglob("saved_model.pb"))
@@ -157,9 +158,19 @@ def test_sizes_are_found_that_the_original_takes():
         input_signature=[tf.TensorSpec([None, None, None])],
     )
     tf.saved_model.save(module, "peer")
-    result = jaxship.retarget("peer", "m", verify=True)
-    assert result.verification.outcomes[0].status == "passed" and "[3, 3, 3]" in result.notices[-1]
     assert jaxship.verify("peer", targets=NEWEST).ok and not jaxship.verify("peer", targets=OLDEST).ok
+    module.picky = tf.function(lambda x: tf.reshape(x, [77]), autograph=False, input_signature=[tf.TensorSpec([None])])
+    tf.saved_model.save(module, "peer")
+    result = jaxship.retarget("peer", "m", verify=True)
+    assert [(outcome.signature, outcome.status) for outcome in result.verification.outcomes] == [("cell", "passed")]
+    assert "[3, 3, 3]" in result.notices[-2] and "'picky' is not verified" in result.notices[-1]
+
+
+def test_only_an_output_that_is_rounding_noise_gets_a_slack():
+    outputs = {"noise": np.float64([1e-15, 0]), "small": np.float64([1e-15, 0]), "jumps": np.float64([1, 0])}
+    nudged = {"noise": np.float64([0, -1e-15]), "small": outputs["small"], "jumps": np.float64([0, 1])}
+    slack = accepted_requests._rounding_noise(outputs, nudged)
+    assert list(slack) == ["noise"] and slack["noise"].max() < 1e-14
 
 
 def test_a_model_with_nothing_to_call_is_damaged():

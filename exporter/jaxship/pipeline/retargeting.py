@@ -10,7 +10,7 @@ import msgspec
 
 from jaxship.core import JaxshipError, Notify
 from jaxship.core.problems import Problem, Refusal
-from jaxship.formats import Probe, SavedModel, call_module, function_signatures, layout, records
+from jaxship.formats import Probe, SavedModel, call_module, function_signatures, layout, records, stored
 from jaxship.formats.graph import set_attrs
 from jaxship.formats.manifest import Manifest, StampInfo
 from jaxship.formats.storage.folder import Chunks
@@ -173,9 +173,19 @@ def _probes(source: SavedModel, folder: Path, runtime: Runtime, notify: Notify) 
         with contextlib.suppress(RuntimeFailure):
             probes = accepted_requests.answered(source, requests, original_runtime, notify)
             if any(probe.outputs for probe in probes):
-                return probes
+                return _without_refused(probes, source, notify)
     notify("no available TensorFlow can run the original, so the new model is only run, and not compared with it")
     return requests
+
+
+def _without_refused(probes: Sequence[Probe], source: SavedModel, notify: Notify) -> list[Probe]:
+    """Leave out the requests that the original refuses too, provided that the others reach a module."""
+    compared = {probe.signature for probe in probes if probe.outputs}
+    if not any(compared.intersection(module.signatures) for module in stored.modules(source)):
+        return list(probes)
+    for name in dict.fromkeys(probe.signature for probe in probes if not probe.outputs):
+        notify(f"signature {name!r} is not verified, because the original refuses every request made up for it")
+    return [probe for probe in probes if probe.outputs]
 
 
 def _runtime_for_original(folder: Path, runtime: Runtime, notify: Notify) -> Runtime | None:
