@@ -121,6 +121,19 @@ def inlined(jaxpr: Jaxpr, arguments: Sequence[Value], at: Operation) -> Region:
     return Region([], builder.operations, outputs)
 
 
+def as_function(operations: list[Operation], outputs: list[Value]) -> tuple[list[Value], Callable[..., list[Any]]]:
+    """The values that some operations use from around them, and a JAX function of those that performs them."""
+    region = Region([], operations, outputs)
+    own = region.makers()
+    arguments = [value for value in region.used_values() if value not in own and value.constant is None]
+
+    def function(*arrays: Any) -> list[Any]:
+        weights = {value.source: array for value, array in zip(arguments, arrays) if value.source is not None}
+        return dataclasses.replace(region, inputs=arguments).run(weights, arrays)
+
+    return arguments, function
+
+
 def only(operation: Operation) -> Region:
     """A region that consists of one operation, for use in place of another."""
     return Region([], [operation], operation.outputs)

@@ -33,6 +33,7 @@ from jaxship.passes import (
     transposes,
     unstacking,
     variables,
+    widening,
 )
 from jaxship.passes.base import Context, Pass
 from jaxship.passes.variables import Variable
@@ -51,6 +52,7 @@ PASSES: tuple[Pass, ...] = (
     merging.PASS,
     unstacking.PASS,
     closing.PASS,
+    widening.PASS,
     # The last ones decide how the remaining weights are stored.
     packing.PASS,
     narrowing.TO_BFLOAT16,

@@ -14,7 +14,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -27,6 +27,7 @@ from jaxship.ir import builder, opened
 from jaxship.ir.opened import ROW, Opened
 from jaxship.ir.records import Operation, Program, Region, Value
 from jaxship.jax_compat import jaxprs
+from jaxship.passes import apart
 from jaxship.passes.base import Context, Pass
 from jaxship.passes.highest_precision import PRODUCTS
 
@@ -218,47 +219,32 @@ def _switching(body: Region, row: Operation, counter: Value, layers: Sequence[Va
     (layer,) = row.outputs
     way = _sole_way(body, layer)
     last = way[-1] if way else row
-    branch = _as_function(way, layer, last.outputs)
+    arguments, function = builder.as_function(way, last.outputs)
+    others = [value for value in arguments if value is not layer]
+    position = arguments.index(layer)
 
     def switch(turn: Any, *arrays: Any) -> list[Any]:
-        others = arrays[len(layers) :]
-        branches = [functools.partial(_run, branch, [own, *others]) for own in arrays[: len(layers)]]
+        rest = arrays[len(layers) :]
+        branches = []
+        for own in arrays[: len(layers)]:
+            branches.append(functools.partial(function, *rest[:position], own, *rest[position:]))
         return list(lax.switch(turn, branches))
 
-    return _replacing(body, last, switch, [counter, *layers, *branch.inputs[1:]])
+    return _replacing(body, last, builder.traced(switch, [counter, *layers, *others], last))
 
 
 def _kept_apart(body: Region, row: Operation, counter: Value) -> Region:
-    """The body with a row's product in a branch, into which XLA fuses nothing. Other platforms fold the branch away."""
+    """The body with each product of a row kept apart from the copying of that row."""
     while True:
         products = [product for start, *_, product in _ways_to_products(body) if start.outputs == row.outputs]
         if not products:
             return body
         (product,) = products
-        body = _replacing(body, product, functools.partial(_in_a_branch, product), [counter, *product.inputs])
+        body = _replacing(body, product, apart.on_the_cpu([product], unknown=counter))
 
 
-def _in_a_branch(product: Operation, turn: Any, *operands: Any) -> list[Any]:
-    is_taken = lax.platform_dependent(cpu=lambda: turn >= 0, default=lambda: jnp.array(True))
-    return list(lax.cond(is_taken, lambda: product.apply(operands), lambda: product.apply(operands)))
-
-
-def _as_function(operations: list[Operation], first: Value, outputs: list[Value]) -> Region:
-    """Some operations as a region, which takes `first` and then whatever else they use, be it a weight."""
-    region = Region([], operations, outputs)
-    own = region.makers()
-    others = [value for value in region.used_values() if value not in own and value is not first]
-    return dataclasses.replace(region, inputs=[first, *(value for value in others if value.constant is None)])
-
-
-def _run(region: Region, arrays: Sequence[Any]) -> list[Any]:
-    weights: Mapping[Any, Any] = {value.source: array for value, array in zip(region.inputs, arrays)}
-    return region.run(weights, arrays)
-
-
-def _replacing(body: Region, old: Operation, function: Callable[..., list[Any]], arguments: list[Value]) -> Region:
-    """The body with a JAX function in place of the operation that has the results of `old`."""
-    new = builder.traced(function, arguments, old)
+def _replacing(body: Region, old: Operation, new: Region) -> Region:
+    """The body with other operations in place of the one that has the results of `old`."""
     operations = []
     for operation in body.operations:
         operations += new.operations if operation.outputs == old.outputs else [operation]

@@ -29,18 +29,15 @@ class _Roles(NamedTuple):
 
 def on_cuda(found: Attention) -> Region:
     """The operations that take the place of its last product."""
-    plain = Region([], found.operations, [found.result])
-    needed = [found.value.value, *plain.used_values()]
+    of_plain, plain = builder.as_function(found.operations, [found.result])
+    needed = [*of_plain, found.query.value, found.key.value, found.value.value]
     for step in found.steps:
         if step.operand is not None:
             needed += [leaf.value for leaf in step.operand.leaves]
-    own = plain.makers()
-    arguments = [value for value in dict.fromkeys(needed) if value not in own]
+    arguments = list(dict.fromkeys(needed))
 
     def portable(*arrays: jax.Array) -> list[Any]:
-        weights: Mapping[Any, Any] = {value.source: array for value, array in zip(arguments, arrays)}
-        variables = {value: array for value, array in zip(arguments, arrays) if value.constant is None}
-        return Region(list(variables), plain.operations, plain.outputs).run(weights, list(variables.values()))
+        return plain(*arrays[: len(of_plain)])
 
     def kernel(*arrays: jax.Array) -> list[Any]:
         return [_Kernel(found, dict(zip(arguments, arrays))).result()]
