@@ -21,6 +21,8 @@ PARTS = {
     "machine": "benchmarks.report:machine",
     "export": "benchmarks.report:export",
     "serve": "benchmarks.report:serve",
+    "onnx": "benchmarks.onnx_runtime:sections",
+    "scans": "benchmarks.scans:sections",
     "mixed": "benchmarks.report:mixed",
     "traffic": "benchmarks.report:under_load",
     "startup": "benchmarks.startup:sections",

@@ -9,6 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from benchmarks import made_up
+
 SYNTHETIC = {"100 MiB": (25, 1024), "1 GiB": (64, 2048), "24 layers": (24, 64), "240 layers": (240, 64)}
 PRETRAINED = {
     "MiniLM": "sentence-transformers/all-MiniLM-L6-v2",
@@ -16,6 +18,13 @@ PRETRAINED = {
     "DistilGPT-2": "distilbert/distilgpt2",
 }
 NAMES = [*PRETRAINED, *SYNTHETIC]
+MADE_UP: dict[str, made_up.Shapes] = {
+    "Ranker": made_up.ranker_shapes(),
+    "BERT-base": made_up.bert_shapes(layers=12, width=768),
+    "BERT-tiny": made_up.bert_shapes(layers=2, width=128),
+    "12 scanned layers": {"stack": (12, 1024, 1024)},
+}
+"""The shapes of the models that only have random weights."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,13 @@ def benchmark(name: str) -> Benchmark:
         from examples.distilgpt2 import generate
 
         return Benchmark(generate, tokens, ("s <= 1008",))
+    if name in ("BERT-base", "BERT-tiny"):
+        return Benchmark(made_up.bert, tokens, ("s <= 512",))
+    if name == "Ranker":
+        ids = dict.fromkeys(made_up.RANKER_IDS, ("int32", ("b",)))
+        return Benchmark(made_up.ranker, ids | dict.fromkeys(made_up.RANKER_NUMBERS, ("float32", ("b",))))
+    if name == "12 scanned layers":
+        return Benchmark(made_up.scanned, {"x": ("float32", ("b", MADE_UP[name]["stack"][-1]))})
     if name == "ResNet-18":
         return Benchmark(_resnet, {"x": ("float32", ("b", 224, 224, 3))})
     return Benchmark(_stack, {"x": ("float32", ("b", SYNTHETIC[name][1]))})
@@ -79,6 +95,8 @@ def weights_file(name: str, scratch: Path) -> Path:
 
     if name in PRETRAINED:
         return Path(hf_hub_download(PRETRAINED[name], "model.safetensors"))
+    if name in MADE_UP:
+        return random_weights(name, scratch)
     (layers, width), path = SYNTHETIC[name], scratch / f"{name}.safetensors"
     if not path.exists():
         matrix = np.random.default_rng(0).standard_normal((width, width), np.float32) / width
@@ -94,7 +112,9 @@ def weights_file(name: str, scratch: Path) -> Path:
 
 
 def _shapes(name: str) -> dict[str, tuple[int, ...]]:
-    """Of the weights that a pretrained model's function uses."""
+    """Of the weights that a pretrained or a made-up model's function uses."""
+    if name in MADE_UP:
+        return MADE_UP[name]
     shapes: dict[str, tuple[int, ...]] = {}
 
     def layer(prefix: str, *shape: int, width: int = 0, parts: tuple[str, ...] = ("bias",)) -> None:
@@ -142,6 +162,8 @@ def random_weights(name: str, scratch: Path) -> Path:
     from safetensors.numpy import save_file
 
     random, path = np.random.default_rng(0), scratch / f"{name}.safetensors"
+    if path.exists():
+        return path
     arrays = {
         key: random.standard_normal(shape, np.float32) / 50 + (len(shape) == 1 and key.endswith(("weight", "var")))
         for key, shape in _shapes(name).items()

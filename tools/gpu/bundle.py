@@ -77,6 +77,7 @@ class Bundle:
 
     def finish(self, parts: Mapping[str, Any], **about: object) -> None:
         plan = {"release": self.target.release, "device": self.device, "about": about, "parts": parts}
+        plan["xla_flags"] = self.target.xla_flags_for(gpu=self.device == "gpu")
         (self.folder / "plan.json").write_text(json.dumps(plan, indent=1))
 
 

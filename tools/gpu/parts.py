@@ -3,8 +3,9 @@
 import functools
 import itertools
 import random
+import shutil
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,24 @@ from tools.gpu.bundle import Bundle
 
 Entries = Iterator[tuple[str, dict[str, Any]]]
 
-SIZES = {"MiniLM": [(1, 16), (64, 128)], "ResNet-18": [(1, 0), (64, 0)], "DistilGPT-2": [(1, 16)]}
-"""Rows and tokens."""
-_BUCKETS, _BUCKETED = {"s": [16, 32]}, [(1, 16), (1, 20)]
+SIZES = {
+    "MiniLM": [(1, 16), (64, 128)],
+    "Ranker": [(1, 0), (256, 0)],
+    "ResNet-18": [(1, 0), (64, 0)],
+    "DistilGPT-2": [(1, 16)],
+    "BERT-base": [(16, 512)],
+    "12 scanned layers": [(1, 0)],
+}
+"""The rows and tokens that each model is timed at."""
+_OPTIONS: dict[str, dict[str, Any]] = {"BERT-base": {"precision": "bfloat16"}}
+"""Ours, where they are not the defaults. jax2tf's model is float32 in any case."""
+_SMALLER = {"BERT-base": "BERT-tiny"}
+"""What stands in for a model on a CPU, which only tries the command."""
+_MOST_ON_A_CPU = (2, 16)
+_PADDED_SIZE = (1, 20)
+_BUCKETS_UNDER_LOAD = {"b": [1, 8, 32], "s": [16, 32]}
 _FLOAT32 = Tolerance.of([np.dtype(np.float32)])
+_BFLOAT16 = Tolerance.of([np.dtype(jnp.bfloat16)])
 
 
 def sample(count: int, seed: int) -> list[Case]:
@@ -63,50 +78,77 @@ def _request(bundle: Bundle, inputs: Arrays, answer: Any, tight: Tolerance = _FL
     return bundle.request(inputs, answer, dict.fromkeys(answer, tight), loose, tokens, **more)
 
 
+class Subject:
+    """A model of the benchmark, to be exported into a bundle in several ways."""
+
+    def __init__(self, name: str, bundle: Bundle, scratch: Path, *, random_weights: bool) -> None:
+        self.sizes = SIZES[name]
+        self.options = _OPTIONS.get(name, {})
+        if bundle.device == "cpu":
+            most_rows, most_tokens = _MOST_ON_A_CPU
+            self.sizes = [(min(rows, most_rows), min(tokens, most_tokens)) for rows, tokens in self.sizes]
+            name = _SMALLER.get(name, name)
+        self.name = name
+        self.benchmark = models.benchmark(name)
+        self._bundle = bundle
+        self._scratch = scratch
+        self._weights = models.random_weights(name, scratch) if random_weights else models.weights_file(name, scratch)
+        self._model = exporters.jaxship_model(self.benchmark, self._weights)
+
+    def label(self, size: tuple[int, int]) -> str:
+        rows, tokens = size
+        return f"{self.name} {rows}x{tokens}" if tokens else f"{self.name} {rows}"
+
+    def saved(self, **options: Any) -> SavedModel:
+        return SavedModel(jaxship.export(self._model, self._bundle.path(), target=self._bundle.target.name, **options))
+
+    def exported(self, **options: Any) -> dict[str, Any]:
+        return self._bundle.model(self.saved(**options))
+
+    def peer(self) -> dict[str, Any]:
+        """jax2tf's export, with its best settings."""
+        own = self._scratch / self.name
+        command = exporters.command("jax2tf", self.name, self._weights, own, self._bundle.device)
+        measure.process(["-m", *command], self._scratch)
+        path = self._bundle.path()
+        if jaxship.check(own, target=self._bundle.target.name):
+            shutil.move(own, path)
+        else:
+            jaxship.retarget(own, path, target=self._bundle.target.name)
+        return self._bundle.model(SavedModel(path))
+
+    def request(self, size: tuple[int, int], options: Mapping[str, object]) -> str:
+        """A request with JAX's float32 answer, and the bounds for an export with these options."""
+        inputs = self.benchmark.request(*size)
+        answer = jax.jit(self.benchmark.fn)(jax.tree.map(np.asarray, self._model.params), *inputs.values())
+        is_narrow = "precision" in options or "weights_dtype" in options
+        return _request(self._bundle, inputs, answer, _BFLOAT16 if is_narrow else _FLOAT32)
+
+
 def latency(name: str, bundle: Bundle, scratch: Path, *, random_weights: bool) -> Entries:
-    """Our export with its defaults, and jax2tf's with its best settings."""
-    benchmark, target = models.benchmark(name), bundle.target.name
-    weights = models.random_weights(name, scratch) if random_weights else models.weights_file(name, scratch)
-    model = exporters.jaxship_model(benchmark, weights)
-    peer = bundle.path()
-    measure.process(["-m", *exporters.command("jax2tf", name, weights, scratch / name, bundle.device)], scratch)
-    if jaxship.check(scratch / name, target=target):
-        (scratch / name).rename(peer)
-    else:
-        jaxship.retarget(scratch / name, peer, target=target)
-    theirs, params = bundle.model(SavedModel(peer)), jax.tree.map(np.asarray, model.params)
-    for label, buckets, sizes in [
-        ("", None, SIZES[name]),
-        *[(" with buckets", _BUCKETS, _BUCKETED)] * (name == "MiniLM"),
-    ]:
-        ours = bundle.model(SavedModel(jaxship.export(model, bundle.path(), target=target, buckets=buckets)))
-        for rows, tokens in sizes:
-            inputs = benchmark.request(rows, tokens)
-            request = _request(bundle, inputs, jax.jit(benchmark.fn)(params, *inputs.values()))
-            row = {"request": request, "models": {"jaxship": ours, "jax2tf": theirs}}
-            yield f"{name} {rows}{f'x{tokens}' * bool(tokens)}{label}", row
+    """Our export, and jax2tf's with its best settings."""
+    subject = Subject(name, bundle, scratch, random_weights=random_weights)
+    contenders = {"jaxship": subject.exported(**subject.options), "jax2tf": subject.peer()}
+    sizes = [*subject.sizes, _PADDED_SIZE] if name == "MiniLM" else subject.sizes
+    for size in sizes:
+        yield subject.label(size), {"request": subject.request(size, subject.options), "models": contenders}
     if name == "MiniLM":
-        yield "MiniLM under load", _under_load(model, params, theirs, bundle)
+        yield "MiniLM under load", _under_load(subject, contenders["jax2tf"], bundle)
 
 
-def _under_load(model: jaxship.Model, params: Any, peer: dict[str, Any], bundle: Bundle) -> dict[str, Any]:
+def _under_load(subject: Subject, peer: dict[str, Any], bundle: Bundle) -> dict[str, Any]:
     """Fewer shapes than on the CPU, since each takes a GPU several seconds to compile."""
-    benchmark, options = (
-        models.benchmark("MiniLM"),
-        {"target": bundle.target.name, "buckets": _BUCKETS | {"b": [1, 8, 32]}},
-    )
-    saved = {
-        n: SavedModel(jaxship.export(model, bundle.path(), **options, batching=n == "batched"))
-        for n in ("batched", "unbatched")
-    }
-    good = [benchmark.request(1, length) for length in (7, 16, 25)]
+    buckets = _BUCKETS_UNDER_LOAD if bundle.device == "gpu" else {"b": [1, 8], "s": [32]}
+    saved = {name: subject.saved(buckets=buckets, batching=name == "batched") for name in ("batched", "unbatched")}
+    lengths = (7, 16, 25)
+    good = [subject.benchmark.request(1, length) for length in lengths]
     unanswered = {
         "warmup": [p.inputs for p in saved["batched"].records(layout.WARMUP)],
         "mixed": traffic.with_bad_neighbours(good),
     }
     return {
         "contenders": {name: bundle.model(each) for name, each in saved.items()} | {"jax2tf": peer},
-        "requests": [_request(bundle, inputs, jax.jit(benchmark.fn)(params, *inputs.values())) for inputs in good],
+        "requests": [subject.request((1, length), {}) for length in lengths],
         **{key: [_request(bundle, inputs, {}) for inputs in requests] for key, requests in unanswered.items()},
         **{"clients": traffic.CLIENTS, "seconds": 1, "valid": traffic.VALID},
     }
@@ -161,5 +203,5 @@ def attention(bundle: Bundle, length: int) -> Entries:
     }
     with standing_in():
         answer = jax.jit(attend)(inputs["x"])
-    request = _request(bundle, inputs, answer, Tolerance.of([np.dtype(jnp.bfloat16)]))
+    request = _request(bundle, inputs, answer, _BFLOAT16)
     yield f"attention 4x{length}x16x64", {"request": request, "models": each}

@@ -6,6 +6,7 @@ This file is the bundle's `__main__.py`. It needs Python, NumPy, TensorFlow's C+
 import argparse
 import collections
 import contextlib
+import functools
 import json
 import math
 import os
@@ -13,6 +14,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,7 @@ from jaxship.runtime.child import Child, Died
 from jaxship_versions.errors import JaxshipError
 
 _BFLOAT16, _TURNS, _TIMEOUT = 14, 8, 120
-_DONE_BY = {"rewrites": 0.2, "conformance": 0.35, "kernels": 0.45, "latency": 0.85}
+_DONE_BY = {"rewrites": 0.15, "conformance": 0.3, "kernels": 0.4, "latency": 0.7, "passes": 0.9}
 """The share of the time at which each part stops, so that none starves the next."""
 
 
@@ -34,15 +36,18 @@ class Failed(Exception):
 class TensorFlow:
     """A process, which is started again after a crash."""
 
-    def __init__(self, package: Path, device: str, cache: str = "") -> None:
+    def __init__(self, package: Path, device: str, flags: Sequence[str], cache: str = "") -> None:
         self._libraries = [str(package / f"libtensorflow_{name}.so.2") for name in ("framework", "cc")]
         self._environment = {k: v for k, v in os.environ.items() if k not in ("TF_XLA_FLAGS", "XLA_FLAGS")}
         self._environment |= gpu.environment(package) if device == "gpu" else {"CUDA_VISIBLE_DEVICES": ""}
         self._environment |= {"TF_XLA_FLAGS": f"--tf_xla_persistent_cache_directory={cache}"} if cache else {}
+        self._environment["XLA_FLAGS"] = " ".join([*flags, self._environment.get("XLA_FLAGS", "")]).strip()
         self.child: Child | None = None
+        self._loaded: dict[str, dict[str, Any]] = {}
 
     def ask(self, blobs: list[bytes] | None = None, **message: Any) -> worker.Reply:
         if not self.child or not self.child.alive:
+            self._loaded.clear()
             self.child = Child(["-I", "-S", worker.__file__, *self._libraries], self._environment)
         try:
             reply, results = self.child.exchange(message, blobs or [], _TIMEOUT)
@@ -54,6 +59,16 @@ class TensorFlow:
 
     def load(self, model: dict[str, Any], bundle: Path) -> dict[str, Any]:
         return model | {"handle": self.ask(do="load", path=str(bundle / model["path"]))[0]["model"]}
+
+    def keep_only(self, models: Sequence[dict[str, Any]], bundle: Path) -> list[dict[str, Any]]:
+        """These models, loaded, and no others. One that the last row had keeps the shapes that it has compiled."""
+        self.ask(do="version")  # Starts the process again, if it has crashed.
+        for path in set(self._loaded) - {model["path"] for model in models}:
+            self.ask(do="unload", model=self._loaded.pop(path)["handle"])
+        for model in models:
+            if model["path"] not in self._loaded:
+                self._loaded[model["path"]] = self.load(model, bundle)
+        return [self._loaded[model["path"]] for model in models]
 
     def run(self, model: dict[str, Any], arrays: Any, repeat: int) -> tuple[dict[str, np.ndarray], list[float]]:
         reply, results = self.ask(
@@ -121,19 +136,25 @@ def _worst(verdicts: list[dict[str, str]]) -> dict[str, str]:
     return max(verdicts, key=lambda found: ["right", "right within TF32", "wrong"].index(found["status"]))
 
 
-def time_row(row: dict[str, Any], tensorflow: TensorFlow, bundle: Path, loaded: dict[str, Any]) -> dict[str, Any]:
+def time_row(row: dict[str, Any], usual: TensorFlow, without_flags: TensorFlow, bundle: Path) -> dict[str, Any]:
     """Contenders take turns. The ratio is the first one's median over the second's."""
-    arrays, times, result = dict(np.load(bundle / row["request"])), collections.defaultdict(list), {}
+    arrays = dict(np.load(bundle / row["request"]))
+    times = collections.defaultdict(list)
+    result = {}
+    name = "loading"
     try:
-        for name, model in row["models"].items():
-            if model["path"] not in loaded:
-                loaded[model["path"]] = tensorflow.load(model, bundle)
-            outputs, (first, *_, last) = tensorflow.run(loaded[model["path"]], arrays, 3)
+        runs = {}
+        for process, lacks_flags in ((usual, False), (without_flags, True)):
+            own = {key: model for key, model in row["models"].items() if ("without_flags" in model) == lacks_flags}
+            if own:
+                loaded = process.keep_only(list(own.values()), bundle)
+                runs |= {key: functools.partial(process.run, model, arrays) for key, model in zip(own, loaded)}
+        for name, run in runs.items():
+            outputs, (first, *_, last) = run(3)
             result[name] = {**verdict(outputs, arrays), "first_call_s": first, "repeat": math.ceil(0.05 / last)}
         for name in list(result) * _TURNS:
-            times[name] += tensorflow.run(loaded[row["models"][name]["path"]], arrays, result[name]["repeat"])[1]
+            times[name] += runs[name](result[name]["repeat"])[1]
     except Failed as error:
-        loaded.clear()
         return {"status": "failed late", "detail": f"{name}: {error}"}
     for name, own in result.items():
         own |= {"ms": 1000 * statistics.median(times[name]), "repeat": len(times[name]), **row["models"][name]["nodes"]}
@@ -141,7 +162,7 @@ def time_row(row: dict[str, Any], tensorflow: TensorFlow, bundle: Path, loaded: 
     return {"status": ours["status"], **({"ratio": ours["ms"] / others[0]["ms"]} if others else {}), **result}
 
 
-def under_load(row: dict[str, Any], bundle: Path, package: Path, device: str) -> dict[str, Any]:
+def under_load(row: dict[str, Any], bundle: Path, package: Path, device: str, flags: Sequence[str]) -> dict[str, Any]:
     """The batched model is started twice on one cache. The second process then serves all the contenders."""
     requests, warmup, mixed = ([dict(np.load(bundle / n)) for n in row[key]] for key in ("requests", "warmup", "mixed"))
     starts, rates, lone = [], collections.defaultdict(list), collections.defaultdict(list)
@@ -149,7 +170,7 @@ def under_load(row: dict[str, Any], bundle: Path, package: Path, device: str) ->
         try:
             for _ in range(2):
                 stack.close()
-                tensorflow = TensorFlow(package, device, cache)
+                tensorflow = TensorFlow(package, device, flags, cache)
                 tensorflow.ask(do="devices")
                 stack.callback(tensorflow.child.close)
                 started, ours = time.perf_counter(), tensorflow.load(row["contenders"]["batched"], bundle)
@@ -229,7 +250,9 @@ def products(algorithm: str, w: Any, x: Any) -> dict[str, Any]:
 
 def picture(bundle: Path, package: Path, seconds: float) -> dict[str, Any]:
     started, plan = time.monotonic(), json.loads((bundle / "plan.json").read_text())
-    on_gpu, tensorflow = plan["device"] == "gpu", TensorFlow(package, plan["device"])
+    on_gpu = plan["device"] == "gpu"
+    tensorflow = TensorFlow(package, plan["device"], plan["xla_flags"])
+    without_flags = TensorFlow(package, plan["device"], ())
     device, version = gpu.find().name if on_gpu else "CPU", tensorflow.ask(do="version")[0]["version"]
     if version.split(".")[:2] != plan["release"].split(".")[:2]:
         raise JaxshipError(f"the bundle is for TensorFlow {plan['release']}, and {package} is {version}")
@@ -239,7 +262,7 @@ def picture(bundle: Path, package: Path, seconds: float) -> dict[str, Any]:
         listed = []
     if on_gpu and "GPU" not in listed:
         raise gpu.unused(package, tensorflow.child.log())
-    result, loaded = {"device": device, "tensorflow": version, **plan["about"]}, {}
+    result = {"device": device, "tensorflow": version, "xla_flags": plan["xla_flags"], **plan["about"]}
     for part, entries in plan["parts"].items():
         found = result[part] = {}
         for name, entry in entries.items():
@@ -248,9 +271,9 @@ def picture(bundle: Path, package: Path, seconds: float) -> dict[str, Any]:
                 continue
             print(part, name, file=sys.stderr)
             if "contenders" in entry:
-                found[name] = under_load(entry, bundle, package, plan["device"])
+                found[name] = under_load(entry, bundle, package, plan["device"], plan["xla_flags"])
             elif "models" in entry:
-                found[name] = time_row(entry, tensorflow, bundle, loaded)
+                found[name] = time_row(entry, tensorflow, without_flags, bundle)
             else:
                 found[name] = check(entry, tensorflow, bundle)
             if on_gpu and "jaxship" in found[name] and {"algorithm", "factored"} & set(entry):
@@ -274,7 +297,7 @@ def main() -> int:
     parser.add_argument(
         "--tensorflow", required=True, type=Path, help="A virtual environment, or the package's folder."
     )
-    parser.add_argument("--seconds", default=420, type=float, help="After this long, the rest is reported as not run.")
+    parser.add_argument("--seconds", default=900, type=float, help="After this long, the rest is reported as not run.")
     given = parser.parse_args()
     patterns = ("", "tensorflow/", "lib/python*/site-packages/tensorflow/")
     found = [
