@@ -64,6 +64,22 @@ def table(ours: Records) -> str:
     return f"{_sizes(ours)}.\n\n{docs.table(header, rows)}"
 
 
+def padding(ours: Records) -> str:
+    """How many of the cases with symbolic sizes are padded, and what keeps the others from it."""
+    rows = []
+    reasons = Counter[str]()
+    for target in (t.name for t in all_targets() if results(ours, t.name)):
+        symbolic = [result for result in results(ours, target) if "padded" in result]
+        padded = [result for result in symbolic if result["padded"]]
+        right = sum(result["status"] == "right" for result in padded)
+        rows.append([target, len(symbolic), len(padded), f"{len(padded) / max(len(symbolic), 1):.1%}", right])
+        unpadded = [result["unpadded"] for result in symbolic if not result["padded"]]
+        reasons = Counter(re.sub(r"^\w+ is | at \S+.*|;.*", "", reason) for reason in unpadded)
+    listed = ", ".join(f"{reason} ({count})" for reason, count in reasons.most_common())
+    table = docs.table(["Target", "Symbolic cases", "Padded", "Share", "Right, of those"], rows)
+    return f"{table}\n\nIn the others, a dimension is {listed or 'never left unpadded'}."
+
+
 def peer_table(peers: dict[str, Records]) -> str:
     header = ["Target"]
     for version in peers:
@@ -138,7 +154,7 @@ def conclude(folder: Path, exporter: str, write_docs: bool) -> int:
     versions = sorted({path.stem.removeprefix(PEER).rpartition("-")[0] for path in folder.glob(f"{PEER}*.jsonl")})
     ours, peers = read(folder, "jaxship"), {version: read(folder, PEER + version) for version in versions}
     every = {f"{name} under JAX {version}": r for version, peer in peers.items() for name, r in peer.items()}
-    sections = {"conformance": table(ours), "refused": refusals(ours)} if ours else {}
+    sections = {"conformance": table(ours), "padding": padding(ours), "refused": refusals(ours)} if ours else {}
     sections |= {"peer": peer_table(peers), "check": check_agreement(every)} if peers else {}
     print(*sections.values(), sep="\n\n")
     for name, text in sections.items() if write_docs else ():

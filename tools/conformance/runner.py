@@ -9,6 +9,7 @@ import tempfile
 import time
 import traceback
 import warnings
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ import numpy as np
 
 import jaxship
 from jaxship.capture import attention, boundary
+from jaxship.core import dtypes
 from jaxship.core.compare import Tolerance, Tolerances, compare
 from jaxship.core.names import DEFAULT_SIGNATURE
 from jaxship.core.options import CompileOptions
@@ -40,6 +42,7 @@ CRASHED = "crashed"
 """A bug of ours: the export ended in a traceback."""
 _BRANCH_TARGETS = (all_targets()[0], find_target(DEFAULT_TARGET), all_targets()[-1])
 _CASES_PER_RUNTIME = 400  # TensorFlow keeps everything that it has compiled.
+_FLOAT_POISONS = (np.nan, np.inf, np.nan, -np.inf)
 Runtimes = Mapping[Target, TensorFlow]
 
 
@@ -121,12 +124,9 @@ def export(question: Question, target: Target, base: Path) -> SavedModel | dict[
     """The model, or the result of a case that has none."""
     case = question.case
     model = jaxship.Model(case.fn, inputs=question.specs, constraints=case.constraints)
+    options: dict[str, Any] = {"half_io": True, "allow_non_finite": True, "pad_values": _poisons(question)}
     try:
-        return SavedModel(
-            jaxship.export(
-                model, base, target=target.name, half_io=True, attention=case.attention, allow_non_finite=True
-            )
-        )
+        return SavedModel(jaxship.export(model, base, target=target.name, attention=case.attention, **options))
     except jaxship.Refusal as refusal:
         kinds = {problem.kind for problem in refusal.problems}
         return {"status": NO_DTYPE if kinds == {"element_type"} else REFUSED, "detail": refusal.problems[0].message}
@@ -134,6 +134,29 @@ def export(question: Question, target: Target, base: Path) -> SavedModel | dict[
         return {"status": REFUSED, "detail": error.detail or error.message}
     except Exception:
         return {"status": CRASHED, "detail": traceback.format_exc()}
+
+
+def _poisons(question: Question) -> dict[str, Any]:
+    """What to pad each input with, so that padding which leaks is seen: NaN, an infinity, or a wild index."""
+    poisons: dict[str, Any] = {}
+    for place, (name, array) in enumerate(question.requests[0].items()):
+        if not dtypes.in_tensorflow(array.dtype):
+            continue
+        if dtypes.is_inexact(array.dtype):
+            poisons[name] = _FLOAT_POISONS[(place + zlib.crc32(question.case.name.encode())) % len(_FLOAT_POISONS)]
+        elif dtypes.is_integer(array.dtype):
+            poisons[name] = min(np.iinfo(array.dtype).max, np.iinfo(np.int32).max)
+        else:
+            poisons[name] = True
+    return poisons
+
+
+def _padding(model: SavedModel) -> dict[str, Any]:
+    """For a case with symbolic sizes, whether all of them have buckets, or else why not."""
+    info = model.signatures[DEFAULT_SIGNATURE]
+    if not info.request.variables:
+        return {}
+    return {"padded": not info.unpadded, "unpadded": "; ".join(info.unpadded.values())}
 
 
 def ours(
@@ -154,7 +177,7 @@ def ours(
         status, detail = question.grade(saved, runtime, "cuda" if runtime.runtime.gpu else "cpu")
         if status == RIGHT and target in elsewhere and question.case.attention != "fused" and _has_branches(saved):
             status, detail = question.grade(saved, elsewhere[target], "cuda")
-        results[target.name] = {"status": status, "detail": detail}
+        results[target.name] = {"status": status, "detail": detail, **_padding(saved)}
     if key:
         seen[key] = results
     return results
