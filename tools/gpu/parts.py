@@ -43,6 +43,7 @@ _PADDED_SIZE = (1, 20)
 _BUCKETS_UNDER_LOAD = {"b": [1, 8, 32], "s": [16, 32]}
 _FLOAT32 = Tolerance.of([np.dtype(np.float32)])
 _BFLOAT16 = Tolerance.of([np.dtype(jnp.bfloat16)])
+_EIGHT_BITS = Tolerance.of([np.dtype(jnp.float8_e4m3fn)])
 
 
 def sample(count: int, seed: int) -> list[Case]:
@@ -121,8 +122,12 @@ class Subject:
         """A request with JAX's float32 answer, and the bounds for an export with these options."""
         inputs = self.benchmark.request(*size)
         answer = jax.jit(self.benchmark.fn)(jax.tree.map(np.asarray, self._model.params), *inputs.values())
-        is_narrow = "precision" in options or "weights_dtype" in options
-        return _request(self._bundle, inputs, answer, _BFLOAT16 if is_narrow else _FLOAT32)
+        tolerance = _FLOAT32
+        if "precision" in options:
+            tolerance = _BFLOAT16
+        if "weights_dtype" in options:
+            tolerance = _EIGHT_BITS
+        return _request(self._bundle, inputs, answer, tolerance)
 
 
 def latency(name: str, bundle: Bundle, scratch: Path, *, random_weights: bool) -> Entries:

@@ -1,11 +1,13 @@
 """Rows that time each of the changes made for speed, with it over without it."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
 from jaxship import passes
+from jaxship.passes import joining
 from tools.gpu import parts
 from tools.gpu.bundle import Bundle
 
@@ -17,12 +19,13 @@ class Switch(NamedTuple):
     on: Mapping[str, object] = {}
     """The options of the export that has it."""
     off: Mapping[str, object] | None = None
-    """Those of the export that lacks it. None for a pass that has no flag, and is left out of the table instead."""
+    """Those of the export that lacks it. None for a pass that has no flag, and is turned off from here."""
 
 
 SWITCHES = {
     "pack_weights": Switch("MiniLM"),
     "merge_products": Switch("MiniLM"),
+    joining.NAME: Switch("Ranker"),
     "widen_in_turn": Switch("MiniLM", {"weights_dtype": "int8"}),
     "bfloat16_products": Switch("BERT-base", {"precision": "bfloat16", "attention": "portable"}, {}),
     "find_attention": Switch("BERT-base", {"precision": "bfloat16", "attention": "fused"}),
@@ -50,6 +53,9 @@ def rows(names: list[str], bundle: Bundle, scratch: Path, *, random_weights: boo
 def _without(label: str, switch: Switch, subject: parts.Subject) -> dict[str, Any]:
     if switch.off is not None:
         return subject.exported(**switch.off)
+    if label == joining.NAME:
+        with mock.patch.object(joining, "MOST_SEPARATE", sys.maxsize):
+            return subject.exported(**switch.on)
     others = tuple(each for each in passes.PASSES if each.name != label)
     if len(others) == len(passes.PASSES):
         raise LookupError(f"there is no pass {label!r}")

@@ -24,7 +24,9 @@ from jaxship.passes import (
     closing,
     folding,
     highest_precision,
+    joining,
     layouts,
+    masking,
     merging,
     narrowing,
     opening,
@@ -82,11 +84,13 @@ class Transformed:
 
 
 def descriptions() -> dict[str, str]:
-    """Every name that `Transformed.passes` can hold, in order, with what it does."""
+    """Every pass that an export can name, in order, with what it does."""
     described = {ONE_DEVICE: "Run `shard_map` and `pmap` on one device."}
     for each in PASSES:
         if each.listed:
             described[each.name] = each.description
+    described[masking.NAME] = masking.DESCRIPTION
+    described[joining.NAME] = joining.DESCRIPTION
     return described
 
 
