@@ -32,7 +32,7 @@ FAMILIES = {
 ROWS = 64
 TOKENS = 128
 _WORDS_PER_ROW = 110
-_TURNS = 15
+_TURNS = 9
 _LATENCY_TURNS = 60
 _DOCSTRING = re.compile(r'"""(.*?)"""', re.DOTALL)
 _WORD = re.compile(r"(?<!\S)[A-Za-z][a-z']*[,.]?(?!\S)")
@@ -95,10 +95,11 @@ def _tokenizing(family: str, target: str, setup: measure.Setup, process: TensorF
     file = tokenizer_families.write(family, setup.scratch / family)
     model = jaxship.Model(lambda ids, mask: ids * mask, inputs=dict.fromkeys(("ids", "mask"), f"i32[b,{TOKENS}]"))
     saved = SavedModel(jaxship.export(model, setup.scratch / "text", target=target, tokenizer=file, buckets=False))
-    library = _library(file)
     turns = []
     with process.load(saved.folder) as session:
         for texts in _batches():
+            library = _library(file)  # A new one has no word in its cache.
+            library(["a"])
             turn = []
             for _ in ("unseen", "warm"):
                 turn.append([_seconds(session, saved, "serving_default", _request(texts), 1), _timed(library, texts)])

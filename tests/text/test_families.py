@@ -163,7 +163,7 @@ def test_trained_sentencepiece_models(options):
     corpus = [*(ROOT / "LICENSE").read_text().splitlines(), "Vi\u1ec7t \ud55c\uad6d \u30ac ... 000 aaaa"]
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(corpus), model_writer=model, vocab_size=600, minloglevel=2, num_threads=1, **options
+        sentence_iterator=iter(corpus), model_writer=model, vocab_size=550, minloglevel=2, num_threads=1, **options
     )
     file = Path("sp.model")
     file.write_bytes(model.getvalue())

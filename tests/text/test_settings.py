@@ -108,12 +108,31 @@ def test_mistaken_prefixes(prefix, words):
         export(lambda ids: ids, {"ids": "i32[b,8]"}, tokenizer=vocabulary(), prefix=prefix)
 
 
+@quick
+def test_a_prefix_that_fills_the_row_is_refused():
+    with pytest.raises(jaxship.UsageError, match="no room for text"):
+        export(lambda ids: ids, {"ids": "i32[b,4]"}, tokenizer=vocabulary(), prefix="q: ")
+
+
 @pytest.mark.long
 def test_a_row_may_start_with_the_end_token():
     file = vocabulary(eos_token="</s>")
     write("reply.py", "def reply(ids, given):\n    return {'reply': given}")
     inputs = ["--input", "ids=i32[b,4]", "--input", "given=i32[b,5]"]
-    cli("export", "reply.py:reply", "-o", "m", *inputs, "--tokenizer", file, "--decode", "reply", "--prefix", "q")
+    cli(
+        "export",
+        "reply.py:reply",
+        "-o",
+        "m",
+        *inputs,
+        "--tokenizer",
+        file,
+        "--decode",
+        "reply",
+        "--prefix",
+        "q ",
+        "--verify",
+    )
     rows = [[9, 4, 5, 9, 6], [9, 9, 4, 5, 6], [4, 9, 5, 5, 5]]
     assert jaxship.run("m", {"text": [""] * 3, "given": rows})["reply"].tolist() == [b"a b", b"", b"a"]
 
@@ -136,6 +155,7 @@ def test_the_configuration_is_followed():
         (lambda: vocabulary(reverse_words=True), "'reverse_words'"),
         (lambda: vocabulary(never_split=["a:b"]), "never_split"),
         (lambda: vocabulary(padding_side="both"), "padding_side"),
+        (lambda: vocabulary(pad_to_multiple_of="8"), "pad_to_multiple_of"),
         (lambda: vocabulary(truncation_strategy="only_second"), "OnlySecond"),
         (lambda: vocabulary(mask_token="<mask>"), "'<mask>'"),
         (lambda: vocabulary(added_tokens_decoder={"3": {"content": "a"}}), "the id 3"),
@@ -163,6 +183,7 @@ def test_the_extra_works_beside_transformers():
         model = jaxship.Model(lambda ids, mask: (ids, mask), inputs=dict.fromkeys(("ids", "mask"), "i32[b,32]"))
         for file in sys.argv[1:]:
             ids, mask = jaxship.run(jaxship.export(model, "m", tokenizer=file, buckets=False), texts).values()
+            jaxship.export(model, "pairs", tokenizer=file, buckets=False, pairs=True, decode="output_0")
             if file.endswith(".json"):
                 tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=file)
             else:

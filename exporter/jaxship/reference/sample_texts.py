@@ -19,10 +19,19 @@ def stand_in_examples(entry: Entry) -> list[dict[str, Array]]:
         return []
     request = stage.request
     sizes = next(request.sizes({name: [len(_TEXTS)] for name in request.variables}))
-    texts = np.array([text.encode() for text in _TEXTS], dtypes.STRING)
+    texts = _texts_that_fit(stage)
     text_inputs = samples.resized(as_text_inputs(texts, stage), request, sizes)
     other_inputs = samples.seeded(request, sizes, gentle=True)
     return [{**other_inputs, **entry.defaults, **text_inputs}]
+
+
+def _texts_that_fit(stage: Tokenizing) -> Array:
+    """The sentences, cut short if a generator would fail them for their length."""
+    for length in range(max(map(len, _TEXTS)), -1, -1):
+        texts = np.array([text[:length].encode() for text in _TEXTS], dtypes.STRING)
+        if all(len(encoded.ids) <= stage.layout.bound for encoded in stage.encode(as_text_inputs(texts, stage))):
+            break
+    return texts
 
 
 def as_text_inputs(texts: Array, stage: Tokenizing) -> dict[str, Array]:

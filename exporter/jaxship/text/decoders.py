@@ -106,7 +106,11 @@ def _of_sentencepiece(file: TokenizerFile) -> _Spellings:
     decoder = file.parts["decoder"]
     tokens = _tokens_by_id(file, set(decoder["control"]))
     # SentencePiece knows nothing of added tokens, so they are as ids that have no token.
-    del tokens[len(tokens) - len(file.parts["added_tokens"]) :]
+    for token in file.parts["added_tokens"]:
+        if not token["special"]:
+            raise Unsupported(f"decoding the token {token['content']!r}, which is added to a SentencePiece model,")
+    while tokens and file.library.token(len(tokens) - 1) is None:
+        tokens.pop()
     spellings = _by_trial(file, tokens)
     if decoder["remove_extra_whitespaces"]:  # Then a text starts only with its first character.
         spellings.shown = [bool(first) for first in spellings.first]

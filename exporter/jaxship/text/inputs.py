@@ -23,6 +23,7 @@ TEXT = "text"
 PAIR = "text_pair"
 
 _MAX_TOKENS = 2**20
+_NO_TEXT = np.array([b""], STRING)
 _UNFOLLOWED_FIX = "if it does not bear on the ids, take it out of a copy of the files; or else tokenize in the client"
 
 
@@ -65,7 +66,7 @@ class Tokenizing:
         padding = file.padding
         from_the_left = file.truncation.get("direction") == "Left"
         self.layout = rows.Layout(
-            widths=self._padded(_widths(length, wanted, file.truncation["max_length"])),
+            widths=self._padded(_widths(length, wanted, file.truncation.get("max_length"))),
             prefix=prefix,
             pad_id=file.pad_id,
             pad_type=padding.get("pad_type_id", 0),
@@ -133,6 +134,8 @@ class Tokenizing:
         own_tokens = rows.count_own_tokens(rows.template_of(parts, len(self.texts)))
         if own_tokens >= widest:
             raise UsageError(f"rows of {widest} have no room for text beside the tokenizer's own {own_tokens} tokens")
+        if self.layout.prefix and len(self.encode(dict.fromkeys(self.texts, _NO_TEXT))[0].ids) >= widest:
+            raise UsageError(f"rows of {widest} have no room for text after the prefix {self.layout.prefix!r}")
         strategy = self.file.truncation.get("strategy", "LongestFirst")
         if strategy != "LongestFirst" and (strategy != "OnlyFirst" or PAIR in self.texts):
             raise Unsupported(f"the truncation {strategy}")
@@ -151,7 +154,7 @@ class Tokenizing:
         """The function's inputs for a request, by the tokenizer's own library."""
         layout = self.layout
         encodings = self.encode(arrays)
-        if not layout.may_truncate and any(len(encoded.ids) > layout.bound for encoded in encodings):
+        if any(len(encoded.ids) > layout.bound for encoded in encodings):
             raise UsageError(f"a prompt has more than the {layout.bound} tokens that this model takes")
         sizes = [layout.widths[len(encoded.ids)] for encoded in encodings]
         shape = (len(sizes), max(sizes, default=layout.widths[0]))

@@ -174,7 +174,7 @@ class _Parser:
     def _sequence(self, ignores_case: bool) -> _Expression:
         found = _Expression()
         while self._rest and self._rest[0] not in "|)":
-            if self._take(r"\$"):
+            if not found.can_be_empty and self._take(r"\$"):
                 end = "(?m:$)" if characters.matches("a$", self._syntax, "a\nb") else r"\z"
                 found = replace(found, re2=found.re2 + end, alone=frozenset(), crosses_gap=True)
                 continue

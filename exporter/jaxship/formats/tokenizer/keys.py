@@ -45,6 +45,7 @@ _FOLLOWED = """
     padding_side pad_to_multiple_of pad_token_type_id truncation_side truncation_strategy
     max_length model_max_length max_len clean_up_tokenization_spaces
 """
+_NUMBERS = ("pad_to_multiple_of", "pad_token_type_id", "max_length", "model_max_length", "max_len")
 # These say where the files came from, or are about chats, offsets and overflow. None bears on the ids of a text.
 _WITHOUT_EFFECT = """
     name_or_path _name_or_path special_tokens_map_file tokenizer_file full_tokenizer_file vocab_file merges_file
@@ -56,6 +57,7 @@ _WITHOUT_EFFECT = """
 _NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
     "do_basic_tokenize": (True,),
     "never_split": ([],),
+    "init_inputs": ([],),
     "split_special_tokens": (False,),
     "spaces_between_special_tokens": (False,),
     "sp_model_kwargs": ({},),
@@ -97,6 +99,8 @@ def unknown_in_config(config: Mapping[str, Any]) -> Iterator[str]:
         if value is None:
             continue
         if key.endswith("_side") and str(value).strip().lower() not in ("left", "right"):
+            yield setting(key, value)
+        elif key in _NUMBERS and (not isinstance(value, int | float) or value < 0):
             yield setting(key, value)
         elif key in _NEUTRAL_VALUES:
             if value not in _NEUTRAL_VALUES[key]:

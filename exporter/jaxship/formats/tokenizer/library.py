@@ -76,14 +76,16 @@ class TokenizerFile:
         """How texts are truncated, likewise."""
         settings = self._overridden("truncation", {"direction": "truncation_side", "strategy": "truncation_strategy"})
         for key in ("max_length", "model_max_length", "max_len"):
-            if not settings.get("max_length"):
-                settings["max_length"] = self.config.get(key)
+            if not settings.get("max_length") and isinstance(self.config.get(key), int | float):
+                settings["max_length"] = self.config[key]
         return settings
 
     def _overridden(self, part: str, config_keys: Mapping[str, str]) -> dict[str, Any]:
         settings = dict(self.parts[part] or {})
         for key, config_key in config_keys.items():
             value = self.config.get(config_key)
+            if isinstance(value, str) and key not in ("direction", "strategy"):
+                continue  # It is among the settings that are not followed.
             if isinstance(value, str):
                 settings[key] = value.strip().title().replace("_", "")
             elif value is not None:
