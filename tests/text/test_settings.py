@@ -42,7 +42,6 @@ def library_rows(file, *texts, pairs=False):
     return stage.call({name: np.array([text.encode()], object) for name, text in zip(stage.texts, texts)})["ids"][0]
 
 
-@pytest.mark.long
 def test_a_text_gets_its_own_answer_beside_a_longer_one():
     def answer(ids):
         return {"last": ids[:, -2], "mean": jnp.arange(12.0)[ids].mean(1), "echo": ids}

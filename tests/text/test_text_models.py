@@ -37,11 +37,12 @@ def test_text_is_padded_batched_and_warmed_and_the_ids_signature_stays(vocabular
     options = {"buckets": {"b": [1, 4], "s": [8, 16]}, "labels": {"label": ["x", "y", "\u00e9"]}, "verify": True}
     saved = SavedModel(jaxship.export(model, "m", tokenizer=vocabulary, target="tf-2.17", **options))
     found = jaxship.run("m", {"text": ["Ships it.", "no"]})
-    assert found["seen"].tolist() == [[2, 4, 6, 5, 7, 3], [2, 0, 3, 1, 1, 1]]
-    expected = pooled(table, found["seen"], np.float32(found["seen"] != 1), 2)
+    assert found["seen"].tolist() == [[2, 4, 6, 5, 7, 3], [2, 0, 3, 0, 0, 0]]
+    mask = np.float32([[1] * 6, [1, 1, 1, 0, 0, 0]])
+    expected = pooled(table, found["seen"], mask, 2)
     assert_close(found["sums"], expected["sums"])
     assert found["label"].tolist() == [[b"x", b"y", "\u00e9".encode()][index] for index in expected["label"]]
-    bare = jaxship.run("m", {"input_ids": found["seen"], "attention_mask": found["seen"] != 1}, signature="ids")
+    bare = jaxship.run("m", {"input_ids": found["seen"], "attention_mask": mask}, signature="ids")
     assert_close(bare, expected)
     assert jaxship.run("m", {"text": ["it " * 99], "scale": 1})["seen"].shape == (1, 16)
     text, *ids = saved.records(layout.WARMUP)

@@ -7,10 +7,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from jaxship.core import Array, RequestSpec, TensorSpec, UsageError, dims
+from jaxship.core import Array, RequestSpec, TensorSpec, UsageError, dims, names
 from jaxship.core.dims import Dim
 from jaxship.core.problems import Problem, problem
-from jaxship.formats.graph import STRING
+from jaxship.formats.graph import INT32, STRING
 from jaxship.formats.meta_graph import MetaGraph
 from jaxship.formats.tokenizer.library import Encoded, TokenizerFile
 from jaxship.hlo.gate import tensorflow_ops
@@ -142,7 +142,7 @@ class Tokenizing:
         texts = [meta.graph.host.tensor(tensors[name], STRING).after(*after) for name in self.texts]
         made = rows.rows_of(texts, parts, _encoder_of(self.file), self.layout)
         by_role = {"ids": made.ids, "mask": made.mask, "types": made.types}
-        results = {}
+        results = {names.row_sizes(dimension): made.sizes.cast(INT32).name for dimension in self.ragged}
         for name, spec in self.outputs.items():
             if name in self.roles:
                 results[name] = by_role[self.roles[name]].cast(spec.dtype).name
@@ -170,7 +170,7 @@ class Tokenizing:
             by_role["mask"][row, columns] = 1
             by_role["types"][row, columns] = encoded.types
 
-        results = {}
+        results = {names.row_sizes(dimension): np.array(sizes, INT32) for dimension in self.ragged}
         for name, spec in self.outputs.items():
             if name in self.roles:
                 results[name] = by_role[self.roles[name]].astype(spec.dtype)

@@ -94,19 +94,23 @@ def _components(component: Part | None) -> Iterator[tuple[str, Part]]:
 
 def unknown_in_config(config: Mapping[str, Any]) -> Iterator[str]:
     """Each setting of a `tokenizer_config.json` that is neither followed nor without effect, in words."""
-    known = {*_FOLLOWED.split(), *_WITHOUT_EFFECT.split()}
+    known = {*_FOLLOWED.split(), *_WITHOUT_EFFECT.split(), *_NEUTRAL_VALUES}
     for key, value in config.items():
         if value is None:
             continue
-        if key.endswith("_side") and str(value).strip().lower() not in ("left", "right"):
+        if not _is_possible(key, value):
             yield setting(key, value)
-        elif key in _NUMBERS and (not isinstance(value, int | float) or value < 0):
-            yield setting(key, value)
-        elif key in _NEUTRAL_VALUES:
-            if value not in _NEUTRAL_VALUES[key]:
-                yield setting(key, value)
         elif key not in known and not _is_about_a_token(key, value):
             yield f"the key {key!r} in tokenizer_config.json, which is not known,"
+
+
+def _is_possible(key: str, value: object) -> bool:
+    """Whether a setting has a value that can be followed."""
+    if key in ("padding_side", "truncation_side"):
+        return str(value).strip().lower() in ("left", "right")
+    if key in _NUMBERS:
+        return isinstance(value, int | float) and value >= 0
+    return key not in _NEUTRAL_VALUES or value in _NEUTRAL_VALUES[key]
 
 
 def _is_about_a_token(key: str, value: object) -> bool:

@@ -45,7 +45,7 @@ def _byte_level_steps(step: Part) -> list[Part]:
     if step["add_prefix_space"]:
         steps.append({"type": "PrefixSpace"})
     if step["use_regex"]:
-        steps.append({"type": "Split", "pattern": {"Regex": _GPT2_PATTERN}, "behavior": "Isolated"})
+        steps.append(_split({"Regex": _GPT2_PATTERN}, "Isolated"))
     return steps
 
 
@@ -53,8 +53,12 @@ def _metaspace_steps(step: Part) -> list[Part]:
     mark = step["replacement"]
     steps: list[Part] = [{"type": "Metaspace", "replacement": mark, "prepend": step["prepend_scheme"]}]
     if step["split"]:
-        steps.append({"type": "Split", "pattern": {"String": mark}, "behavior": "MergedWithNext"})
+        steps.append(_split({"String": mark}, "MergedWithNext"))
     return steps
+
+
+def _split(pattern: Part, behavior: str) -> Part:
+    return {"type": "Split", "pattern": pattern, "behavior": behavior, "invert": False}
 
 
 def _upgraded_processor(processor: Part | None) -> Part | None:
