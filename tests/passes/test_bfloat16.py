@@ -85,3 +85,12 @@ def test_near_ties_that_bfloat16_decides_do_not_fail_verification():
         return best, p["a"][best]
 
     assert export(fn, {"x": "f32[512,8]"}, P, precision="bfloat16", verify=True).verification
+
+
+@pytest.mark.long
+def test_8_bit_weights_are_not_held_to_the_tolerance_of_bfloat16():
+    def fn(w, x):
+        return (x + 30) @ w - 30 * jnp.asarray(randn(64, 64).sum(0))
+
+    result = export(fn, {"x": "f32[2,64]"}, randn(64, 64), precision="bfloat16", weights_dtype="int8", verify=True)
+    assert result.drift["output_0"] > 1

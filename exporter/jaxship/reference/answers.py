@@ -27,7 +27,7 @@ from jaxship.ir.records import Operation, Region
 from jaxship.jax_compat import any_size, exports, jaxprs, meshes
 from jaxship.lower import lowerings
 from jaxship.lower.compiled import Compiled, Entry
-from jaxship.passes import bfloat16_products
+from jaxship.passes import bfloat16_products, quantizing
 from jaxship.reference import ragged
 from jaxship.reference.nudging import Nudged
 from jaxship_versions import PLATFORM_CHECK
@@ -67,8 +67,9 @@ class Reference:
         self._compiled: dict[Hashable, jax.stages.Compiled] = {}
         self.approximate = compiled.approximate
         """Whether the exported model computes with fewer bits than the function, so that it has answers of its own."""
-        self.rounds_products = bfloat16_products.PASS.name in compiled.passes
-        """Whether it multiplies in bfloat16 where the function does in float32."""
+        has_8_bit_weights = quantizing.PASS.name in compiled.passes
+        self.rounds_products = bfloat16_products.PASS.name in compiled.passes and not has_8_bit_weights
+        """Whether it multiplies in bfloat16 where the function does in float32, and loses no more than that."""
         stamp = compiled.settings.stamp
         self.for_a_gpu = stamp.platforms != ("cpu",) or stamp.disables(PLATFORM_CHECK)
         """Whether the exported model may run on another device than a CPU."""
