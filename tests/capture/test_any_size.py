@@ -57,13 +57,10 @@ def test_one_trace_for_each_size_over_shared_variables():
         call(result, x=randn(6, 4))
 
 
-def test_one_trace_for_each_bucket_only_where_padding_is_harmless():
-    options = {"inputs": {"x": "f32[n,4]"}, "params": W, "buckets": {"n": [2, 6]}}
-    result = export(lambda w, x: rows_in_python(w, x)["all"], **options, verify=True)
-    assert any("traced 2 times" in notice for notice in result.notices)
-    assert_close(call(result, x=randn(3, 4)), rows_in_python(W, randn(3, 4))["all"])
-    with pytest.raises(jaxship.JaxshipError, match="padding"):
-        export(rows_in_python, **options)
+def test_the_last_bucket_is_a_bound_and_each_size_up_to_it_has_its_trace():
+    result = export(rows_in_python, {"x": "f32[n,4]"}, W, buckets={"n": [2, 6]})
+    assert any("traced 6 times" in notice and "n <= 6" in notice for notice in result.notices)
+    assert_close(call(result, x=randn(3, 4)), rows_in_python(W, randn(3, 4)))
 
 
 def test_an_output_size_that_python_works_out():
@@ -77,7 +74,9 @@ def test_an_output_size_that_python_works_out():
 
 @quick
 def test_without_a_bound_the_advice_names_the_dimension_and_the_limit():
-    with pytest.raises(jaxship.JaxshipError, match=r"concrete size for n; give a bound.*128 times") as caught:
+    with pytest.raises(
+        jaxship.JaxshipError, match=r"concrete size for n; .*lax.scan.*give a bound.*n <= 128"
+    ) as caught:
         export(rows_in_python, {"x": "f32[n,4]"}, W, ["n <= 129"])
     assert caught.value.location.endswith(line_of(rows_in_python, 2))
 

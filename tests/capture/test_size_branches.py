@@ -147,9 +147,10 @@ def test_a_function_that_branches_on_the_batch_is_not_batched():
     assert "b is used as a number" in SavedModel(result).manifest.batching
 
 
-@quick
-def test_padding_must_not_take_a_request_to_another_path():
-    for fn, words in ((lambda x: -x if x.shape[0] == 100 else x, "from 100 to 128"), (LOOKUPS[0], "cannot be padded")):
-        with pytest.raises(jaxship.JaxshipError, match=words):
-            export(fn, {"x": "f32[n]"}, buckets={"n": [128]})
-    assert export(lambda x: x + 0 if x.shape[0] == 100 else x, {"x": "f32[n]"}, buckets={"n": [128]})
+def test_padding_does_not_take_a_request_to_another_path():
+    def fn(x):
+        return -x if x.shape[1] == 100 else x
+
+    result = export(fn, {"x": "f32[b,n]"}, buckets={"n": [100, 128]})
+    for length in (99, 100, 101):
+        assert_close(call(result, x=randn(1, length)), fn(randn(1, length)))

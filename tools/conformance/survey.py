@@ -28,9 +28,10 @@ _LEFT_OUT = re.compile(
 )
 # These still need the size in Python, so they are traced once for each.
 _AT_EACH_SIZE = re.compile(
-    r"\.(array_split|poly(der|div|int|mul)?|vander|cholesky_update|bernoulli|dot_product_attention|idctn?|csd|detrend"
-    r"|i?stft|welch|call_tf)$"
+    r"\.(array_split|poly(der|div|int|mul)?|vander|cholesky_update|bernoulli|dot_product_attention|idctn?|detrend"
+    r"|istft|call_tf)$"
 )
+_IN_SEGMENTS = ("csd", "stft", "welch")  # By default their segments are as long as a short signal.
 _SIZES = 5, 8
 _USUAL: list[tuple[list[str], Callable[..., tuple[Any, ...]]]] = [
     (["f32[n]"], lambda x: (x,)),
@@ -107,6 +108,8 @@ def cases() -> Iterator[Case]:
         module = importlib.import_module(f"jax.{path}")
         for name, function in sorted(vars(module).items()):
             if callable(function) and not isinstance(function, type) and name[0] != "_" and not _LEFT_OUT.search(name):
+                if name in _IN_SEGMENTS:
+                    function = functools.partial(function, nperseg=4)
                 usual = functools.cache(functools.partial(_usual_call, function))
                 call = functools.partial(lambda function, usual, *x: function(*usual()[1](*x)), function, usual)
                 yield _case(f"{path}.{name}", call, functools.partial(lambda usual: usual()[0], usual))

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from jaxship.capture import fixed_sizes, remedies
+from jaxship.capture import remedies, whole_sizes
 from jaxship.capture.arguments import WrongArguments
 from jaxship.capture.remedies import Attempt as Attempt
 from jaxship.capture.size_branches import NeedsConcreteSize
@@ -72,14 +72,20 @@ def _size_advice(
     if not names:
         return None
     need = f"the function needs a concrete size for {' and '.join(names)}"
+    in_integers = whole_sizes.advice(user_code.line_of(error))
+    if in_integers:
+        return in_integers
     if at_fixed_sizes:
         detail = user_code.failure("", at_fixed_sizes[-1]).detail
         return f"{need}, and with one trace for each size: {detail}"
+    symbolic = "compute sizes with integer arithmetic, and loop with lax.scan or lax.fori_loop"
     bounds = remedies.bounds_that_work(names, request, attempt)
     if not bounds:
-        return f"{need}; give a fixed size"
-    limit = f"{fixed_sizes.MAX_TRACES} times at most"
-    return f"{need}; give a bound, such as {_as_flags(bounds)}. It is then traced for each size, {limit}"
+        return f"{need}; {symbolic}, or give a fixed size"
+    return (
+        f"{need}; {symbolic}. If requests have few sizes, give a bound, at most {_as_flags(bounds)}, "
+        "and it is traced for each size"
+    )
 
 
 def _as_flags(constraints: Sequence[Constraint]) -> str:

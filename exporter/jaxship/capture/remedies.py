@@ -31,7 +31,7 @@ _OPPOSITES = {">=": "<", "<=": ">", ">": "<=", "<": ">="}
 _USUAL_SIZES = (2, 1, 48)  # Many strides and numbers of heads divide the last.
 _MAX_QUOTED_SIZES = 3
 _SIZE_LIMIT = 10**6
-_SIZES_UNDER_A_BOUND = 7  # How far past the least size a suggested bound lies. Each size costs a trace.
+_SIZES_UNDER_A_BOUND = 7  # How far past the least size a bound is tried. Each size costs a trace.
 
 
 class NeedsBound(NotImplementedError):
@@ -72,7 +72,7 @@ def variables_that_need_a_size(error: BaseException, request: RequestSpec, attem
 
 
 def bounds_that_work(names: Sequence[str], request: RequestSpec, attempt: Attempt) -> list[Constraint]:
-    """Small bounds on these variables, if the function can be traced size by size under them."""
+    """The largest bounds under which these variables are traced size by size, if that works under small ones."""
     least = next(request.sizes({}))
     bounds = [Constraint(name, "<=", str(least[name] + _SIZES_UNDER_A_BOUND)) for name in names]
     bounded = RequestSpec(request.inputs, (*request.constraints, *bounds))
@@ -83,7 +83,8 @@ def bounds_that_work(names: Sequence[str], request: RequestSpec, attempt: Attemp
             attempt(bounds, plan=plan)
         except Exception:
             continue
-        return bounds
+        count = int(fixed_sizes.MAX_TRACES ** (1 / len(names)))
+        return [Constraint(name, "<=", str(least[name] + count - 1)) for name in names]
     return []
 
 

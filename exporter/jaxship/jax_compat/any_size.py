@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxship.jax_compat import jaxprs, stand_ins
+from jaxship.jax_compat import jaxprs, spectra, stand_ins
 
 # JAX sorts once more for each of these sizes that is passed: while size**3 exceeds (2**32 - 1)**rounds.
 _SHUFFLE_ROUNDS = (1, 1625, 2642245)
@@ -61,6 +61,8 @@ def _stand_ins() -> dict[str, stand_ins.StandIn]:
         fallbacks[name] = functools.partial(_window, name)
     table = {name: _after_failure(fallback) for name, fallback in fallbacks.items()}
     table["rfftfreq"] = _real_frequencies
+    table["_spectral_helper"] = spectra.segments
+    table["csd"] = spectra.averaged
     for name in _ASKING_FOR_AN_INT:
         table[name] = stand_ins.with_symbolic_lengths
     return table

@@ -119,9 +119,10 @@ def _transformed_axes(params: Params, rank: int) -> Collection[int]:
     return range(rank - len(params["fft_lengths"]), rank)
 
 
-def _windowed_axes(params: Params, _: int) -> Collection[int]:
+def _windowed_axes(params: Params, rank: int) -> Collection[int]:
     """The axes along which a window does more than to take each element as it is."""
-    settings = zip(params["window_dimensions"], params["window_strides"], params["base_dilation"], params["padding"])
+    dilations = params.get("base_dilation") or [1] * rank
+    settings = zip(params["window_dimensions"], params["window_strides"], dilations, params["padding"])
     axes = []
     for axis, (size, stride, dilation, padding) in enumerate(settings):
         if (size, stride, dilation) != (1, 1, 1) or tuple(padding) != (0, 0):
@@ -254,6 +255,7 @@ RULES: dict[str, Rule] = {
     **_each(
         "reduce_window reduce_window_sum reduce_window_max reduce_window_min", Rule("reduced", _along(_windowed_axes))
     ),
+    **_each("select_and_scatter_add select_and_gather_add", Rule("reduced", _along(_windowed_axes))),
     "dot_general": Rule("contracted", _dot),
     "conv_general_dilated": Rule("convolved", _convolution),
     "cudnn_attention": Rule("contracted", _along(_all_but_the_first_axis)),
@@ -262,7 +264,7 @@ RULES: dict[str, Rule] = {
         "cholesky eig eigh svd qr lu geqrf hessenberg schur triangular_solve tridiagonal",
         Rule("contracted", _along(_last_axes(2))),
     ),
-    **_each("householder_product ormqr", Rule("contracted", _before_the_matrix)),
+    **_each("householder_product ormqr tridiagonal_solve symmetric_product", Rule("contracted", _before_the_matrix)),
     "lu_pivots_to_permutation": Rule("indexed", _along(_last_axes(1))),
 }
 """The rule of each primitive that has one, by its name."""

@@ -43,6 +43,7 @@ _REPLACEABLE = {
     "numpy.window_functions": ["bartlett", "blackman", "hamming", "hanning"],
     "pmap": ["_get_mesh_devices"],
     "random.core": ["_shuffle"],
+    "scipy.signal": ["_spectral_helper", "csd"],
 }
 
 # Pairs of a name and its stand-in. They belong to one thread, and are part of the key of JAX's caches, so that neither
@@ -73,8 +74,12 @@ def with_symbolic_lengths(own: Any, *arguments: Any, **keywords: Any) -> Any:
 
     lenient_operator = types.SimpleNamespace(**vars(operator))
     lenient_operator.index = index
-    scope = own.__globals__ | {"len": length, "operator": lenient_operator}
-    return _copy(own, scope)(*arguments, **keywords)
+    return with_globals(own, len=length, operator=lenient_operator)(*arguments, **keywords)
+
+
+def with_globals(own: Any, **replaced: object) -> Any:
+    """One of JAX's functions, with other values for some of the global names in its code."""
+    return _copy(own, own.__globals__ | replaced)
 
 
 def enough_devices(own: Any, devices: Any, backend: Any, size: Any, *arguments: Any) -> Any:
