@@ -52,7 +52,7 @@ def sections(setup: measure.Setup) -> dict[str, str]:
 
 
 def _served(model: jaxship.Model, process: TensorFlow, target: str, setup: measure.Setup) -> tuple[Session, SavedModel]:
-    saved = SavedModel(jaxship.export(model, setup.scratch / "MiniLM", target=target))
+    saved = SavedModel(jaxship.export(model, setup.scratch / model.fn.__name__, target=target))
     return process.load(saved.folder), saved
 
 

@@ -33,7 +33,8 @@ def _compared(layers: int, width: int, target: str, setup: measure.Setup) -> lis
     with setup.runtime(target).start() as process:
         loaded = {}
         for name, model in models.items():
-            saved = SavedModel(jaxship.export(model, setup.scratch / name, target=target, buckets=False))
+            base = setup.scratch / f"{name}-{layers}"
+            saved = SavedModel(jaxship.export(model, base, target=target, buckets=False))
             loaded[name] = process.load(saved.folder), saved
         for count in _ROWS:
             request = {"x": np.ones((count, width), np.float32)}

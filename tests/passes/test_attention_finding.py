@@ -133,7 +133,7 @@ SPELLINGS = {
     "mapped": lambda x, m: jax.vmap(jax.jit(masked), (0, None))(jnp.stack([x, -x]), m),
     "in a loop": lambda x, m: lax.fori_loop(0, 2, lambda _, x: masked(x, m).reshape(x.shape), x),
 }
-USUAL = ("where", "added", "bias and mask", "grouped", "in a loop")
+USUAL = ("where", "bias and mask")
 
 
 @pytest.mark.parametrize("name", [name if name in USUAL else long(name) for name in SPELLINGS])
@@ -144,7 +144,7 @@ def test_the_kernel_gives_jaxs_answer_also_in_a_wholly_masked_row(name):
     assert_close(answer, jax.jit(SPELLINGS[name])(X, MASK), 4e-2)
 
 
-@quick
+@pytest.mark.long
 def test_a_call_for_cudnn_gets_one_kernel_and_a_bias_that_its_heads_share():
     for implementation in ("cudnn", "xla"):
         (kernel,), answer = cuda_branch(grouped(implementation))
@@ -236,7 +236,7 @@ def with_its_weights(x, mask):
         with_its_weights,
     ],
 )
-@quick
+@pytest.mark.long
 def test_what_the_kernel_would_compute_otherwise_is_left_alone(fn):
     assert "find_attention" not in export(fn, INPUTS, attention="fused").passes
 
@@ -244,7 +244,7 @@ def test_what_the_kernel_would_compute_otherwise_is_left_alone(fn):
 @quick
 def test_by_default_it_is_fused_just_where_the_official_image_can_run_it():
     fused = [
-        each.name for each in all_targets()[4:] if "find_attention" in export(masked, INPUTS, target=each.name).passes
+        each.name for each in all_targets()[5:] if "find_attention" in export(masked, INPUTS, target=each.name).passes
     ]
     assert fused == ["tf-2.20", "tf-2.21"]
     for options in ({"attention": "portable"}, {"platforms": "cpu"}, {"disabled_checks": "platform"}):

@@ -46,7 +46,7 @@ def names(result):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"weights_dtype": "int8"}, long({"weights_dtype": "bfloat16"}), long({"precision": "bfloat16"})],
+    [{}, long({"weights_dtype": "int8"}), long({"weights_dtype": "bfloat16"}), long({"precision": "bfloat16"})],
     ids=str,
 )
 def test_a_model_is_packed_and_merged(options):
@@ -147,7 +147,8 @@ def test_a_shallow_scan_is_unrolled_with_a_variable_for_each_layer(fn, loops, ta
 
 @pytest.mark.parametrize("target", SPREAD)
 @pytest.mark.parametrize(
-    ("large", "options"), [(True, {}), (False, {}), long(True, {"weights_dtype": "int8"}), long(True, {"fold": False})]
+    ("large", "options"),
+    [(True, {}), long(False, {}), long(True, {"weights_dtype": "int8"}), long(True, {"fold": False})],
 )
 def test_a_deep_scan_stays_a_loop(large, options, target, monkeypatch):
     monkeypatch.setattr(unstacking, "_MAX_UNROLLED_TURNS", 2)
@@ -163,6 +164,7 @@ def test_a_deep_scan_stays_a_loop(large, options, target, monkeypatch):
         assert_close(call(result, x=X, branch=branch), scanned(stack(3), X, reverse=True), tolerance)
 
 
+@pytest.mark.long
 def test_a_stack_that_is_needed_whole_is_stored_once():
     def fn(w, x):
         return lax.scan(lambda x, layer: (jnp.tanh(x @ layer), None), x, w)[0] * (w * x[0]).mean()
@@ -185,6 +187,19 @@ def test_joined_weights_and_layers_are_read_in_bounded_pieces_and_in_any_order(a
     for index in (0, 1, 1, 2, 0, 2):
         assert next(layers[index].chunks()).nbytes <= chunk_bytes
         np.testing.assert_array_equal(layers[index].read(), whole[index])
+
+
+@pytest.mark.parametrize("target", SPREAD)
+def test_an_8_bit_weight_is_widened_in_a_branch_with_its_product_only_if_the_model_is_for_the_cpu(target):
+    weight = randn(WIDTH, 512)
+    options = {"weights_dtype": "int8", "target": target}
+    result = export(lambda w, x: x @ w, INPUTS, weight, **options)
+    module = module_of(result)
+    widenings = [op for op in module.ops("stablehlo.convert") if str(op.operands[0].type) == "tensor<80x512xi8>"]
+    assert {op.parent.name for op in widenings} == {"stablehlo.case"}
+    for branch in ("cpu", "cuda"):
+        assert_close(call(result, x=X, branch=branch), X @ weight, 0.3)
+    assert "widen_in_turn" not in export(lambda w, x: x @ w, INPUTS, weight, platforms="cuda", **options).passes
 
 
 @quick
