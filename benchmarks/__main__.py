@@ -23,7 +23,7 @@ PARTS = {
     "serve": "benchmarks.report:serve",
     "onnx": "benchmarks.onnx_runtime:sections",
     "scans": "benchmarks.scans:sections",
-    "mixed": "benchmarks.report:mixed",
+    "sizes": "benchmarks.sizes:sections",
     "traffic": "benchmarks.report:under_load",
     "startup": "benchmarks.startup:sections",
     "text": "benchmarks.text:sections",

@@ -56,6 +56,14 @@ def bert_shapes(layers: int, width: int) -> Shapes:
     return shapes
 
 
+def pooled(params: Mapping[str, Any], x: Any) -> dict[str, Any]:
+    """Two convolutions along a sequence, and the mean over it. It masks nothing."""
+    for name in ("first", "second"):
+        layout = ("NWC", "WIO", "NWC")
+        x = jax.nn.gelu(jax.lax.conv_general_dilated(x, params[name], (1,), "SAME", dimension_numbers=layout))
+    return {"embedding": x.mean(1)}
+
+
 def scanned(params: Mapping[str, Any], x: Any) -> dict[str, Any]:
     """Dense layers whose weights are stacked."""
     return {"y": jax.lax.scan(lambda x, weight: (jnp.tanh(x @ weight.T), None), x, params["stack"])[0]}

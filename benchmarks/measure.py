@@ -17,7 +17,7 @@ import numpy as np
 import jaxship
 from benchmarks import exporters, models
 from jaxship.core.compare import compare
-from jaxship.formats import SavedModel, layout
+from jaxship.formats import SavedModel
 from jaxship.runtime.process import Runtime, Session
 
 PEERS = ("jax2tf", "orbax-export")
@@ -160,28 +160,6 @@ def serve(name: str, target: str, batches: Sequence[int], setup: Setup, seconds:
     return _best(results)
 
 
-def mixed_lengths(target: str, setup: Setup) -> dict[str, dict[str, float]]:
-    """MiniLM after the load and warmup that a server does: the slowest of 20 requests, and the memory they add."""
-    model, scratch = models.benchmark("MiniLM"), setup.scratch
-    ours = exporters.jaxship_model(model, models.weights_file("MiniLM", scratch))
-    paths = {"jaxship": jaxship.export(ours, scratch / "buckets", target=target, buckets={"s": [16, 32, 64]})}
-    paths |= {label: runnable("MiniLM", label, target, scratch) for label in setup.contenders("jax2tf")}
-    results = {}
-    for label, path in paths.items():
-        saved = SavedModel(path)
-        with setup.runtime(target).start() as runtime:
-            session, signature = runtime.load(saved.folder), saved.meta.signature_def["serving_default"]
-            for request in [probe.inputs for probe in saved.records(layout.WARMUP)] or [model.request(1)]:
-                session.call(signature, request)
-            before = _resident_mib(runtime.child.process.pid)
-            times = [
-                session.time(signature, model.request(1, length), 1)[1][0]
-                for length in np.random.default_rng(0).integers(4, 65, 20)
-            ]
-            results[label] = {"slowest": max(times), "growth": _resident_mib(runtime.child.process.pid) - before}
-    return _best(results)
-
-
 def in_turns(calls: Mapping[str, Callable[[int], Sequence[float]]], seconds: float) -> dict[str, float]:
     """Each contender's median seconds. A call answers that many requests, and returns the time that each took."""
     slowest = max(call(3)[-1] for call in calls.values())
@@ -199,7 +177,7 @@ def timer(session: Session, saved: SavedModel, request: Mapping[str, np.ndarray]
     return lambda repeat: session.time(signature, request, repeat)[1]
 
 
-def _resident_mib(pid: int) -> float:
+def resident_mib(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
 
 

@@ -17,11 +17,14 @@ PRETRAINED = {
     "ResNet-18": "timm/resnet18.a1_in1k",
     "DistilGPT-2": "distilbert/distilgpt2",
 }
-NAMES = [*PRETRAINED, *SYNTHETIC]
+RESIZED = {"ResNet-18 of any size": "ResNet-18", "DistilGPT-2 to 256": "DistilGPT-2"}
+"""The pretrained models that are also measured under other bounds."""
+NAMES = [*PRETRAINED, *SYNTHETIC, *RESIZED, "Pooled convolution"]
 MADE_UP: dict[str, made_up.Shapes] = {
     "Ranker": made_up.ranker_shapes(),
     "BERT-base": made_up.bert_shapes(layers=12, width=768),
     "BERT-tiny": made_up.bert_shapes(layers=2, width=128),
+    "Pooled convolution": {"first": (5, 32, 64), "second": (5, 64, 64)},
     "12 scanned layers": {"stack": (12, 1024, 1024)},
 }
 """The shapes of the models that only have random weights."""
@@ -73,10 +76,15 @@ def benchmark(name: str) -> Benchmark:
         from examples.minilm import embed
 
         return Benchmark(embed, tokens, ("s <= 512",))
-    if name == "DistilGPT-2":
+    if name.startswith("DistilGPT-2"):
         from examples.distilgpt2 import generate
 
-        return Benchmark(generate, tokens, ("s <= 1008",))
+        return Benchmark(generate, tokens, ("s <= 256" if name in RESIZED else "s <= 1008",))
+    if name == "Pooled convolution":
+        return Benchmark(made_up.pooled, {"x": ("float32", ("b", "s", 32))}, ("s <= 512",))
+    if name == "ResNet-18 of any size":
+        bounds = ("h >= 64", "h <= 320", "w >= 64", "w <= 320")
+        return Benchmark(_resnet, {"x": ("float32", ("b", "h", "w", 3))}, bounds)
     if name in ("BERT-base", "BERT-tiny"):
         return Benchmark(made_up.bert, tokens, ("s <= 512",))
     if name == "Ranker":
@@ -93,6 +101,7 @@ def weights_file(name: str, scratch: Path) -> Path:
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import save_file
 
+    name = RESIZED.get(name, name)
     if name in PRETRAINED:
         return Path(hf_hub_download(PRETRAINED[name], "model.safetensors"))
     if name in MADE_UP:

@@ -77,15 +77,6 @@ def serve(setup: Setup) -> dict[str, str]:
     return {"serve": table(["Model", "Target", "Batch 1: ours, ratio", "Batch 8", "Load plus first answer"], rows)}
 
 
-def mixed(setup: Setup) -> dict[str, str]:
-    """MiniLM with requests of mixed lengths."""
-    measure.export_peers("MiniLM", setup, "jax2tf")
-    found = measure.mixed_lengths(setup.targets[0], setup)
-    rows = [[name, f"{1000 * row['slowest']:.0f} ms", f"{row['growth']:.0f} MiB"] for name, row in found.items()]
-    rows.append(["Ratio", f"{ratio(found, 'slowest'):.3f}", ""])
-    return {"mixed": table(["Exporter", "Slowest request", "Memory added"], rows)}
-
-
 def under_load(setup: Setup) -> dict[str, str]:
     """MiniLM with many clients."""
     measure.export_peers("MiniLM", setup, "jax2tf")

@@ -228,7 +228,7 @@ def _each(names: str, rule: Rule) -> dict[str, Rule]:
 RULES: dict[str, Rule] = {
     **_each(_ELEMENTWISE, Rule("used", _leading)),
     **_each("bitcast_convert_type random_wrap random_unwrap random_bits random_split", Rule("used", _leading)),
-    **_each("random_clone random_gamma threefry4x32 philox2x32 philox4x32", Rule("used", _leading)),
+    **_each("random_clone random_gamma random_gamma_grad threefry4x32 philox2x32 philox4x32", Rule("used", _leading)),
     "broadcast_in_dim": Rule("used", _broadcast),
     "transpose": Rule("used", _transpose),
     "squeeze": Rule("used", _removing(_axes_in("dimensions"))),
