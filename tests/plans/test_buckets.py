@@ -83,7 +83,7 @@ def buckets_of(inputs, constraints=(), fn=lambda *xs: [-x for x in xs], **option
     [
         ("f32[b,s]", ["s <= 512"], {"b": [1, 4, 8, 32], "s": [16, 32, 64, 128, 256, 384, 512]}),
         ("f32[b,s]", ["s <= 50", "b <= 3"], {"b": [1, 2, 3], "s": [8, 12, 16, 24, 32, 50]}),
-        ("f32[b,h,w,3]", [], {"b": [1, 4, 32], "h": [128, 256, 512], "w": [128, 256, 512]}),
+        ("f32[b,h,w,3]", [], {"b": [1, 4, 16], "h": [128, 256, 512], "w": [128, 256, 512]}),
         ("f32[b,3]", ["b <= 10"], {"b": [1, 2, 3, 4, 6, 8, 10]}),
         ("f32[3,s]", ["100 <= s <= 700", "s % 25 == 0"], {"s": [100, 150, 200, 275, 400, 525, 700]}),
         ("f32[3,s]", ["s == 24 * k", "k <= 4"], {"s": [24, 48, 72, 96]}),
@@ -99,7 +99,7 @@ def test_buckets_follow_the_bounds_the_constraints_and_memory(spec, constraints,
 def test_examples_become_buckets_and_a_flag_replaces_one_dimensions():
     inputs = {"x": "f32[b,h,w]"}
     assert buckets_of(inputs, examples=[randn(1, 224, 999)]) == {
-        "b": [1, 4, 32],
+        "b": [1, 4, 16],
         "h": [128, 224, 512],
         "w": [256, 512, 1024],
     }

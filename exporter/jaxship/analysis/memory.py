@@ -1,5 +1,6 @@
 """How large a program's arrays are at given sizes."""
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 
@@ -23,11 +24,8 @@ class Footprint:
     def largest_bytes(self, sizes: Mapping[str, int]) -> int:
         """The size of the largest one. A compiler may never store it whole, but needs a few such at a time."""
         own_sizes = self._inputs.in_jax(sizes)
-        largest = 0
-        for shape, itemsize in self._arrays:
-            elements = math.prod(dimensions.evaluate(size, own_sizes.__getitem__, INTEGERS) for size in shape)
-            largest = max(largest, int(elements) * itemsize)
-        return largest
+        value_of = functools.cache(lambda size: dimensions.evaluate(size, own_sizes.__getitem__, INTEGERS))
+        return max((int(math.prod(map(value_of, shape))) * itemsize for shape, itemsize in self._arrays), default=0)
 
     def _add(self, avals: Iterable[Aval]) -> None:
         for aval in avals:

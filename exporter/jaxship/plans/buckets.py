@@ -25,6 +25,7 @@ _USUAL_ROWS_OF_SEQUENCES = 32
 _USUAL_ROWS = 1024
 _SHORTEST_LENGTH = 16  # Below this, a length saves less than the fixed cost of a request.
 _FEW_ROWS = 4
+_WIDEST_STEP = 4  # Between two numbers of rows, unless a bound has to be reached.
 
 # What the largest array of a warm shape may take: by choice, and to reach a bound or an example.
 _USUAL_BYTES = 2**28
@@ -71,6 +72,8 @@ def choose(entry: Entry, given: Buckets, examples: Sequence[Mapping[str, int]], 
         budget = _FEWEST_SHAPES
     _share_out(free, min(budget, most_shapes // taken))
     for dimension in free:
+        if dimension.is_rows:
+            dimension.top = max(min(dimension.top, _WIDEST_STEP ** (dimension.count - 1)), dimension.needed)
         edges[dimension.name] = sizes.allowed(dimension.name, _edges(dimension))
 
     tops = {name: own[-1] for name, own in edges.items()}
@@ -176,12 +179,12 @@ def _dimension(entry: Entry, name: str, sizes: _Sizes, examples: Sequence[Mappin
 
     bound = sizes.bound(name)
     seen = sorted({min(_rounded_up(each[name]), bound) for each in examples})
-    needed = max([sizes.least[name], *seen])
+    needed = max([sizes.least[name], 1, *seen])
     runs_in_chunks = entry.padding.unbatchable is None and name == entry.padding.rows
     if bound < MAX_SIZE and not runs_in_chunks:
         return _Dimension(name, is_rows, top=bound, needed=bound, examples=seen)
     top = min(max(usual, 4 * sizes.least[name], needed), bound)
-    return _Dimension(name, is_rows, top, sizes.least[name] if runs_in_chunks else needed, seen)
+    return _Dimension(name, is_rows, top, max(sizes.least[name], 1) if runs_in_chunks else needed, seen)
 
 
 def _counts_rows(request: RequestSpec, name: str) -> bool:
@@ -207,7 +210,7 @@ def _fit_in_memory(free: Sequence[_Dimension], fixed: Mapping[str, int], sizes: 
             largest.top = max(_powers_below(largest.top)[-1], floors[largest.name])
 
     rows = [each for each in free if each.is_rows]
-    needed = {each.name: max(each.needed, 1) for each in free}
+    needed = {each.name: each.needed for each in free}
     least = {each.name: max(sizes.least[each.name], 1) for each in free}
     lower(rows, {each.name: max(each.needed, _FEW_ROWS) for each in rows}, _USUAL_BYTES)
     lower(free, needed, _USUAL_BYTES)
@@ -284,12 +287,12 @@ def _steps_past(name: str, tops: Mapping[str, int], sizes: _Sizes) -> Iterator[i
     They go as 4, 6, 8, 12 do. Once arrays may be large they go as 14, 15, 16, 18 do, so that padding seldom costs a
     request that the device could have held.
     """
-    size = tops[name]
-    while size < sizes.bound(name):
-        is_large = sizes.largest_bytes({**tops, name: size}) > _MOST_BYTES
-        significant_bits = 4 if is_large else 2
+    steps = range(tops[name], sizes.bound(name) + 1)
+    large = bisect.bisect(steps, _MOST_BYTES, key=lambda size: sizes.largest_bytes({**tops, name: size}))
+    too_large = bisect.bisect(steps, _PAST_ANY_DEVICE_BYTES, key=lambda size: sizes.largest_bytes({name: size}))
+    size = steps.start
+    while size < min(sizes.bound(name), steps.start + too_large):
+        significant_bits = 2 if size < steps.start + large else 4
         step = 1 << max(size.bit_length() - significant_bits, 0)
         size = min((size // step + 1) * step, sizes.bound(name))
-        if sizes.largest_bytes({name: size}) > _PAST_ANY_DEVICE_BYTES:
-            return
         yield size
