@@ -137,6 +137,7 @@ MASKED = {
     "reduce_window_max": pooled(-np.inf, lax.max, 2, 1),
     "reduce_window_min": pooled(np.inf, lax.min, 3, 3, window_dilation=(1, 2, 1)),
     "reduce_window": pooled(1.0, lambda p, q: p * q, 3, 1),
+    "a window's own identity": lambda x: pooled(lax.optimization_barrier(1.0), lambda p, q: p * q, 3, 1)(x),
     "one whole window": lambda x: lax.reduce_window(x, 0.0, lax.add, (1, x.shape[1], 1), (1, 1, 1), "VALID"),
     "gather": rowwise(lambda y: [y.at[wild(y[:, 0])].get(mode=mode) for mode in ("clip", "fill", "promise_in_bounds")]),
     "gather along": lambda x: jnp.take_along_axis(x, wild(x).astype(jnp.int8), 1),
@@ -166,6 +167,10 @@ MASKED = {
     "counted loop": lambda x: lax.fori_loop(0, x.shape[1], lambda index, y: y + x[:, index], x[:, 0]),
     "while": lambda x: jax.vmap(jax.vmap(doubled_until_large))(positive(x[..., 0])),
     "a loop on each turn": rowwise(lambda y: lax.map(doubled_until_large, positive(y[:, 0]))),
+    "a loop in a counted loop": lambda x: (
+        x
+        + lax.fori_loop(0, x.shape[1], lambda index, total: total + doubled_until_large(1.0 * (x.shape[1] - index)), 0)
+    ),
     "cond": lambda x: lax.cond(jnp.asarray(x.shape[1]) % 2 == 0, lambda: x.sum(1), lambda: x.max(1)),
     "python's branch": lambda x: x.sum(1) if x.shape[1] == 5 else -x.mean(1),
     "platforms": lambda x: lax.platform_dependent(x, cuda=lambda y: y.sum(1), default=lambda y: y.sum(1) + 0),

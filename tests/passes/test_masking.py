@@ -55,7 +55,14 @@ def test_at_every_size_of_a_bucket(name):
     check(PROGRAMS[name], (3, 4, 6, 7, 8))
 
 
-USUAL_BY_ROW = ("dot_general", "top_k with NaN", "strided convolution", "a loop on each turn", "cond", "scatter-add")
+USUAL_BY_ROW = (
+    "dot_general",
+    "top_k with NaN",
+    "strided convolution",
+    "a loop in a counted loop",
+    "cond",
+    "scatter-add",
+)
 
 
 @pytest.mark.parametrize("name", [name if name in USUAL_BY_ROW else long(name) for name in PROGRAMS])

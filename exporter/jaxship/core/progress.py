@@ -1,10 +1,32 @@
 """Progress on standard error: a live display on a terminal, one plain line elsewhere."""
 
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _WORTH_SHOWING_BYTES = 256 * 2**20
+_PATIENCE_SECONDS = 10.0
+
+
+@contextmanager
+def if_slow(description: str) -> Iterator[None]:
+    """Work that is usually quick. While it is not, a line says every so often that it is still going on."""
+    started = time.monotonic()
+    is_done = threading.Event()
+
+    def report() -> None:
+        while not is_done.wait(_PATIENCE_SECONDS):
+            print(f"{description}: {time.monotonic() - started:.0f} s so far", file=sys.stderr)
+
+    reporter = threading.Thread(target=report, daemon=True)
+    reporter.start()
+    try:
+        yield
+    finally:
+        is_done.set()
+        reporter.join()
 
 
 @contextmanager

@@ -191,7 +191,8 @@ def _write(artifact: Artifact, folder: Folder, notices: Notices) -> None:
 def _verify(artifact: Artifact, staged: SavedModel, runtime: Runtime) -> Verification:
     # A warmup request that fails would fail the model's load on the server.
     probes = [*artifact.probes, *staged.first_warmups().values()]
-    verification = Verification(tuple(replay.replay(staged, probes, runtime, artifact.reference)))
+    with progress.if_slow(f"verifying {len(probes)} requests in TensorFlow"):
+        verification = Verification(tuple(replay.replay(staged, probes, runtime, artifact.reference)))
     if not verification.ok:
         raise VerificationError(verification)
     return verification

@@ -22,7 +22,8 @@ def gather(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequen
     x, indices = operands
     params = operation.params
     window = params["slice_sizes"]
-    indexed = params["dimension_numbers"].start_index_map
+    numbers = params["dimension_numbers"]
+    indexed = numbers.start_index_map
     if _is_a_plain_slice(operation, x, indices):
         return [_as_slice(frame, operation, x, indices)]
 
@@ -30,7 +31,7 @@ def gather(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequen
     limited = False
     for axis, size in enumerate(x.shape):
         room = frame.rooms.of(window[axis])
-        if frame.is_padded(size) or frame.is_padded(window[axis]):
+        if axis not in numbers.operand_batching_dims and any(map(frame.is_padded, (size, window[axis]))):
             limited = limited or axis in indexed
             if axis in indexed and frame.is_padded(window[axis]) and window[axis] != size:
                 room += array.shape[axis]  # Or XLA would move a window whose padding passes the end.

@@ -50,9 +50,9 @@ def while_loop(frame: Frame, operation: Operation, operands: list[Padded]) -> Se
     given = [x.array for x in operands]
     first_carried = len(given) - body.carried
 
-    def run(part: Body, state: list[Any]) -> list[Any]:
+    def run(part: Body, state: list[Any], live: Array | None = None) -> list[Any]:
         current = [*given[:first_carried], *state]
-        return frame.run_inside(part.region, [current[position] for position in part.operands])
+        return frame.run_inside(part.region, [current[position] for position in part.operands], live)
 
     def goes_on(state: list[Any]) -> Array:
         (answer,) = run(condition, state)
@@ -61,10 +61,11 @@ def while_loop(frame: Frame, operation: Operation, operands: list[Padded]) -> Se
         return answer if is_real is None else answer & is_real
 
     def turn(state: list[Any]) -> list[Any]:
-        results = run(body, state)
+        is_running = goes_on(state)
+        # Where rows are mapped, one that has finished goes on taking turns with the others.
+        results = run(body, state, None if frame.rooms.rows is None else is_running.any())
         if not shape:
             return results
-        is_running = goes_on(state)
         return [_chosen(is_running, new, old) for new, old in zip(results, state)]
 
     shape = condition.region.outputs[0].shape

@@ -129,7 +129,7 @@ def pad(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[
     amounts = []
     for axis, (before, after, between) in enumerate(operation.params["padding_config"]):
         is_untouched = (before, after, between) == (0, 0, 0)
-        # What is only added in front, or cut off, leaves the end of the true elements as it is.
+        # What is only added in front leaves the end of the true elements as it is.
         ends_alike = not frame.is_padded(before) and between == 0 and after == 0
         if is_untouched or ends_alike or not any(map(frame.is_padded, (x.shape[axis], before, after, between))):
             amounts.append(frame.rooms.of_shape([before, after, between]))

@@ -51,7 +51,7 @@ def _prepare(frame: Frame, operation: Operation, x: Padded, sweeps: Sequence[_Sw
     reaching_out = [
         sweep.axis for sweep, moving in zip(sweeps, has_moving_edges) if not moving and _passes_the_end(sweep)
     ]
-    frame.fill(x, reaching_out, outside)
+    x = Padded(frame.fill(x, reaching_out, outside), x.shape, x.filling)
 
     edges = []
     dilations = []
