@@ -45,8 +45,9 @@ def test_text_is_padded_batched_and_warmed_and_the_ids_signature_stays(vocabular
     bare = jaxship.run("m", {"input_ids": found["seen"], "attention_mask": mask}, signature="ids")
     assert_close(bare, expected)
     assert jaxship.run("m", {"text": ["it " * 99], "scale": 1})["seen"].shape == (1, 16)
-    text, *ids = saved.records(layout.WARMUP)
-    assert text.signature == "serving_default" and len({p.inputs["input_ids"].shape for p in ids}) == 4
+    warmups = list(saved.records(layout.WARMUP))
+    shapes = {each.inputs["input_ids"].shape for each in warmups if "input_ids" in each.inputs}
+    assert warmups[0].signature == "serving_default" and len(shapes) == 4
     assert saved.manifest.batching == "enabled" and len(saved.call_modules()) == 1 and jaxship.check("m", target="max")
     unpinned = {
         node.op for owner, node in stored.reachable(saved, ["serving_default"]) if not owner and node.device != HOST

@@ -121,7 +121,7 @@ def _decoding_difference(stage: Naming, encoder: Tokenizing, target: Target, pro
     rows = []
     for encoding in library.encode([[text] for text in _HARD_TEXTS], _IDS_PER_ROW):
         row = encoding.ids
-        rows.append(row + [encoder.pad_id] * (_IDS_PER_ROW - len(row)))
+        rows.append(row + [encoder.layout.pad_id] * (_IDS_PER_ROW - len(row)))
     rng = np.random.default_rng(0)
     rows += rng.integers(0, len(library.vocabulary), (_RANDOM_ROWS, _IDS_PER_ROW)).tolist()
 

@@ -112,10 +112,6 @@ class Tokenizing:
             if role == "ids" and (dtype.kind not in "iu" or np.iinfo(dtype).max < largest):
                 raise UsageError(f"input {name!r} is {dtype}, which cannot hold ids up to {largest}")
 
-    @property
-    def pad_id(self) -> int:
-        return self.layout.pad_id
-
     def problems(self, target: Target) -> list[Problem]:
         """What keeps the stage from running on `target`: a setting or a part of the tokenizer, or an operation."""
         if self.file.unfollowed:
