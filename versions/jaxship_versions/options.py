@@ -190,6 +190,48 @@ class TextOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class FeatureOptions(Options):
+    """How a ranker takes its features."""
+
+    vocabulary: Annotated[
+        Mapping[str, PathLike] | None,
+        About(
+            "Take an integer input as strings. Line n of the file is id n, from 1, and any other string is 0.",
+            metavar="INPUT=FILE",
+            pair_value=str,
+            savedmodel_only=True,
+        ),
+    ] = None
+    unknown_buckets: Annotated[
+        int | None,
+        About(
+            "Hash the strings that a vocabulary lacks into the first N ids, which its lines then follow.",
+            default_text="1",
+            metavar="N",
+            parse=values.bucket_count,
+            savedmodel_only=True,
+        ),
+    ] = None
+    tf_example: Annotated[
+        bool,
+        About(
+            "Add the signature 'examples', which takes serialized tf.Examples, and 'regress' or 'classify' where the "
+            "outputs fit.",
+            savedmodel_only=True,
+        ),
+    ] = False
+    pass_through: Annotated[
+        Mapping[str, str] | None,
+        About(
+            "An input that is returned as it is, under the same name, such as 'key=string[b]'.",
+            metavar="NAME=DTYPE[DIMS]",
+            pair_value=str,
+            savedmodel_only=True,
+        ),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class ExampleOptions(Options):
     """The user's own requests."""
 
@@ -275,6 +317,7 @@ class ExportOptions(
     ArtifactOptions,
     PassOptions,
     TextOptions,
+    FeatureOptions,
     ExampleOptions,
     CheckOptions,
     ReleaseOptions,

@@ -63,3 +63,11 @@ def relative_error(given: object) -> float:
     if not 0 <= error < 1:
         raise UsageError(f"a tolerance is a relative error from 0 to 1, not {given!r}")
     return error
+
+
+def bucket_count(given: object) -> int:
+    """A whole number from 1, which a 32-bit id can count to."""
+    text = str(given).strip()
+    if not re.fullmatch(r"[0-9]{1,10}", text) or not 1 <= int(text) < 2**31:
+        raise UsageError(f"the number of unknown buckets is a whole number from 1, not {given!r}")
+    return int(text)

@@ -8,6 +8,7 @@ from jaxship.core.model import Model
 from jaxship.core.options import CompileOptions
 from jaxship.pipeline import driver
 from jaxship.pipeline.compiling import resolve_settings
+from jaxship.pipeline.features import Features
 from jaxship.pipeline.keywords import with_keywords
 from jaxship.pipeline.publishing import ExportResult, Release, runtime_for
 from jaxship.pipeline.single_file import SingleFile
@@ -48,7 +49,7 @@ def export(model: Model, base: PathLike, options: ExportOptions) -> ExportResult
     if not isinstance(model, Model):
         raise UsageError(f"export takes a jaxship.Model(fn, params=..., inputs=...), not {type(model).__name__}")
     settings = resolve_settings(**options.keywords(SettingOptions))
-    job = driver.Job(options, CompileOptions.of(options, settings), Text.of(options))
+    job = driver.Job(options, CompileOptions.of(options, settings), Text.of(options), features=Features.of(options))
     if options.format != "savedmodel":
         return driver.run(model, SingleFile.of(base, model, options, settings), job)
     if options.store_examples and not options.examples:

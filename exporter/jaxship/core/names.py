@@ -11,6 +11,13 @@ PathLike: TypeAlias = str | os.PathLike[str]
 DEFAULT_SIGNATURE = "serving_default"
 IDS_SIGNATURE = "ids"
 """Beside a default signature that takes text: the same function, on ids."""
+EXAMPLES_SIGNATURE = "examples"
+"""Beside the default signature: the same function, on serialized `tf.Example`s."""
+EXAMPLES_INPUT = "examples"
+EXAMPLE_METHODS = ("regress", "classify")
+"""TF Serving's methods that take `tf.Example`s. Our signatures for them have the same names."""
+METHOD_INPUT = "inputs"
+"""The input that those methods feed."""
 INIT_SIGNATURE = "__saved_model_init_op"
 
 
@@ -45,3 +52,8 @@ def seeded_signature(name: str) -> str:
 def row_sizes(dimension: str) -> str:
     """Among a stage's results, the `i32[rows]` that holds each row's own size along a ragged dimension."""
     return f"__jaxship_sizes_of_{dimension}"
+
+
+def set_aside(name: str) -> str:
+    """Among a stage's results, an input as it was sent, which is to be returned."""
+    return f"__jaxship_sent_as_{name}"

@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from jaxship.core import Array, JaxshipError, PathLike, RequestSpec, TensorSpec, UsageError, dtypes, existing, suggest
-from jaxship.formats import json_tensors
+from jaxship.formats import examples, json_tensors
 
 MAX_FILE_BYTES = 2**31
 
@@ -142,7 +142,12 @@ def _by_name(given: object, request: RequestSpec, required: list[str]) -> Mappin
 
 
 def _opened(value: object, spec: TensorSpec) -> object:
-    """A path stands for its file's array or, for a string input, for its bytes as the only element."""
+    """A path stands for its file's array or, for a string input, for its bytes as the only element.
+
+    A list of mappings stands for `tf.Example`s.
+    """
+    if spec.dtype == dtypes.STRING and isinstance(value, list) and value and isinstance(value[0], Mapping):
+        return examples.from_json(value)
     if not isinstance(value, Path):
         return value
     if spec.dtype == dtypes.STRING and value.suffix.lower() not in (".npy", ".json"):

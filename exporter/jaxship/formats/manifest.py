@@ -20,6 +20,17 @@ PROVED = "proved"
 MASKED = "masked"
 
 
+class LookupInfo(Struct, frozen=True):
+    """How an input's values become ids."""
+
+    input: str
+    """The input that holds the values."""
+    file: str | None
+    """The vocabulary in `assets/`, whose name follows from its content. None for a plain hash."""
+    rule: str
+    """All else that decides an id, in words."""
+
+
 class SignatureInfo(Struct, frozen=True, dict=True, kw_only=True):
     """A signature as it is stored, in text. `request` and `outputs` are that text parsed."""
 
@@ -52,6 +63,10 @@ class SignatureInfo(Struct, frozen=True, dict=True, kw_only=True):
     """For each input that is used as an index, the lowest and highest value of each use. None if not recorded."""
     takes_synthetic: bool = True
     """False if its processors fail on every request that we could make up."""
+    lookups: dict[str, LookupInfo] = {}
+    """By input of ids, those that the graph looks up."""
+    view_of: str | None = None
+    """The signature that it is, under the names which `regress` or `classify` requires."""
 
     @classmethod
     def of(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxship.core import Array, Source, TensorSpec, dtypes
-from jaxship.core.names import DEFAULT_SIGNATURE, INIT_SIGNATURE
+from jaxship.core.names import DEFAULT_SIGNATURE, INIT_SIGNATURE, METHOD_INPUT
 from jaxship.formats import tensors
 from jaxship.formats import wire_pb2 as wire
 from jaxship.formats.graph import INT, STRING, Graph, Opaque, Tensor, set_attrs
@@ -38,6 +38,7 @@ class MetaGraph:
         self.proto.graph_def.versions.producer = graph_def_version
         self.proto.graph_def.versions.min_consumer = _OLDEST_CONSUMER
         self.graph = Graph(self.proto.graph_def)
+        self._assets: dict[str, Tensor] = {}
 
     def add_variables(self, variables: Mapping[str, Source]) -> dict[str, StoredVariable]:
         """Declare the variables, and the saver that restores them from the bundle."""
@@ -160,6 +161,24 @@ class MetaGraph:
         node.ClearField("attr")
         set_attrs(node, dtype=STRING, value=tensors.to_proto(np.array(filename.encode(), STRING)))
         self.proto.asset_file_def.add(filename=filename, tensor_info={"name": f"{node.name}:0"})
+
+    def asset(self, filename: str) -> Tensor:
+        """The path of a file in `assets/`, which the loader feeds to the initializers."""
+        if filename not in self._assets:
+            node = self.graph.host.add("Const", name="asset")
+            self.add_asset(self.graph.node(node), filename)
+            self._assets[filename] = self.graph.host.tensor(node, STRING)
+        return self._assets[filename]
+
+    def add_method(self, method: str, signature: str, outputs: Mapping[str, str]) -> None:
+        """Offer a signature of one input to `regress` or `classify`. `outputs` says which of its own each one is."""
+        original = self.proto.signature_def[signature]
+        definition = self.proto.signature_def[method]
+        definition.method_name = f"tensorflow/serving/{method}"
+        (records,) = original.inputs.values()
+        definition.inputs[METHOD_INPUT].CopyFrom(records)
+        for name, own_name in outputs.items():
+            definition.outputs[name].CopyFrom(original.outputs[own_name])
 
     def add_alias(self, alias: str, signature: str) -> None:
         """Offer a signature, as it is now, under a second name."""

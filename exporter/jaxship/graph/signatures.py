@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxship.core.names import row_sizes, seeded_signature
+from jaxship.core.names import EXAMPLES_SIGNATURE, row_sizes, seeded_signature
 from jaxship.formats.graph import INT32, Graph
 from jaxship.formats.meta_graph import MetaGraph
 from jaxship.graph.calls import Module, Serving
@@ -14,8 +14,8 @@ from jaxship.lower.compiled import Compiled, Entry
 from jaxship_versions import SHAPE_CHECK, Stamp
 
 
-def graph_bytes(compiled: Compiled, serving: Mapping[str, Serving]) -> bytes:
-    """The content of a compiled model's `saved_model.pb`."""
+def graph_bytes(compiled: Compiled, serving: Mapping[str, Serving], methods: Mapping[str, Mapping[str, str]]) -> bytes:
+    """The content of a compiled model's `saved_model.pb`. `methods` has the outputs of `regress` and `classify`."""
     stamp = compiled.settings.stamp
     meta = MetaGraph(compiled.settings.target.graph_def_version)
     stored = meta.add_variables({variable.name: variable.source for variable in compiled.variables.values()})
@@ -34,12 +34,14 @@ def graph_bytes(compiled: Compiled, serving: Mapping[str, Serving]) -> bytes:
         _hide_fresh_key(meta, name, entry)
     for alias, name in compiled.aliases.items():
         meta.add_alias(alias, name)
+    for method, outputs in methods.items():
+        meta.add_method(method, EXAMPLES_SIGNATURE, outputs)
     return meta.serialize()
 
 
 def _add_signature(meta: MetaGraph, name: str, entry: Entry, module: Module, stamp: Stamp) -> None:
-    inputs = _add_inputs(meta, name, entry, stamp)
-    request = _checked_request(meta.graph, entry, inputs, stamp)
+    inputs, checks = _add_inputs(meta, name, entry, stamp)
+    request = _checked_request(meta.graph, entry, inputs, checks, stamp)
     ragged = {each: meta.graph.host.tensor(inputs[row_sizes(each)], INT32) for each in entry.ragged}
     results = module.call(name, request, ragged)
     outputs = {key: result.name for key, result in zip(entry.trace.outputs, results)}
@@ -49,8 +51,8 @@ def _add_signature(meta: MetaGraph, name: str, entry: Entry, module: Module, sta
         meta.add_output(name, key, spec, outputs[key])
 
 
-def _add_inputs(meta: MetaGraph, name: str, entry: Entry, stamp: Stamp) -> dict[str, str]:
-    """Declare what the client sends. Returns the function's inputs: the same, or what the preprocessor makes of it."""
+def _add_inputs(meta: MetaGraph, name: str, entry: Entry, stamp: Stamp) -> tuple[dict[str, str], list[str]]:
+    """Declare what the client sends. Returns that, or what the preprocessor makes of it after the checks returned."""
     sent = {}
     for key, spec in entry.request.inputs.items():
         if key == entry.fresh_key:
@@ -58,17 +60,19 @@ def _add_inputs(meta: MetaGraph, name: str, entry: Entry, stamp: Stamp) -> dict[
         else:
             sent[key] = meta.add_input(name, key, spec, entry.defaults.get(key))
     if not entry.pre:
-        return sent
+        return sent, []
     request = Request(meta.graph, entry.request, sent)
     if not stamp.disables(SHAPE_CHECK):
         request.check_shapes()
-    return entry.pre.add_to(meta, sent, request.checks)
+    return entry.pre.add_to(meta, sent, request.checks), request.checks
 
 
-def _checked_request(graph: Graph, entry: Entry, inputs: Mapping[str, str], stamp: Stamp) -> Request:
+def _checked_request(graph: Graph, entry: Entry, inputs: Mapping[str, str], checks: list[str], stamp: Stamp) -> Request:
     """The function's inputs, with their shapes checked, in the types that the module takes."""
     request = Request(graph, entry.trace.inputs.request, inputs)
-    if not stamp.disables(SHAPE_CHECK):
+    if entry.pre and entry.pre_fits:
+        request.checks = checks
+    elif not stamp.disables(SHAPE_CHECK):
         request.check_shapes()
     for leaf in entry.trace.inputs.leaves:
         limit = leaf.dtype if isinstance(leaf.dtype, np.dtype) else leaf.spec.dtype

@@ -1,12 +1,11 @@
 """A model with every signature traced, folded, lowered and judged. Nothing has been written yet."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from jaxship.capture.trace import Trace
 from jaxship.core import Array, RequestSpec, Source, TensorSpec
-from jaxship.core.names import row_sizes
 from jaxship.core.problems import Problem
 from jaxship.formats.meta_graph import MetaGraph
 from jaxship.ir.records import Region
@@ -19,7 +18,7 @@ T = TypeVar("T")
 
 
 class Stage(Protocol):
-    """TensorFlow ops before or after the compiled function, from a `jaxship.tf.Processor` or a tokenizer."""
+    """TensorFlow ops before or after the compiled function, from a `jaxship.tf.Processor`, a tokenizer or features."""
 
     @property
     def request(self) -> RequestSpec: ...
@@ -33,6 +32,13 @@ class Stage(Protocol):
     @property
     def passed(self) -> Sequence[str]:
         """The inputs that reach the function as they are sent."""
+
+    @property
+    def ragged(self) -> Sequence[str]:
+        """The dimensions along which the rows of its results differ in size.
+
+        It gives each row's size under `names.row_sizes`, and the stage after the function is handed those too.
+        """
 
     def problems(self, target: Target) -> list[Problem]: ...
 
@@ -56,13 +62,18 @@ class Interface:
     """The name of a further public signature, which skips those stages."""
     fresh_key: str | None = None
     """An input that only the signature's seeded twin takes. Until the graph is made, it has a default."""
+    fixed: Mapping[str, Array] = field(default_factory=dict)
+    """The function's inputs that `pre` always gives the same value."""
+    pre_fits: bool = False
+    """Whether `pre` is known to turn each request that fits it into inputs that fit the function."""
 
     @property
     def bare_defaults(self) -> dict[str, Array]:
         """The defaults of the inputs that reach the function as they are sent."""
         if self.pre is None:
             return dict(self.defaults)
-        return {name: value for name, value in self.defaults.items() if name in self.pre.passed}
+        passed = {name: value for name, value in self.defaults.items() if name in self.pre.passed}
+        return {**passed, **self.fixed}
 
     @property
     def request(self) -> RequestSpec:
@@ -80,19 +91,15 @@ class Interface:
 
     @property
     def ragged(self) -> Sequence[str]:
-        """The dimensions along which the rows of one request differ in size, so that each is computed at its own.
-
-        A stage before the function may name such dimensions in an attribute `ragged`. It then gives each row's size
-        under `names.row_sizes`, and the stage after the function is handed those too.
-        """
-        names = getattr(self.pre, "ragged", ())
+        """The dimensions along which the rows of one request differ in size, so that each is computed at its own."""
+        names = self.pre.ragged if self.pre else ()
         specs = self.trace.inputs.request.inputs.values()
         return [name for name in names if any(name in spec.variables and spec.dims[0] != 1 for spec in specs)]
 
     def for_the_response(self, outputs: Mapping[str, T], inputs: Mapping[str, T]) -> dict[str, T]:
-        """What the stage after the function is given: its outputs, and the sizes of ragged rows among its inputs."""
-        keys = [row_sizes(name) for name in getattr(self.pre, "ragged", ())]
-        return {**outputs, **{key: inputs[key] for key in keys if key in inputs}}
+        """What the stage after the function is given: its outputs, and whatever else the stage before it has made."""
+        own = self.trace.inputs.request.inputs
+        return {**{name: value for name, value in inputs.items() if name not in own}, **outputs}
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from jaxship.checks import empty_sizes
+from jaxship.checks import empty_sizes, lone_rows
 from jaxship.checks.finite import FiniteCheck
-from jaxship.core import Source
+from jaxship.core import JaxshipError, Source
+from jaxship.features.parsing import ExampleParser
+from jaxship.features.stages import links
 from jaxship.lower.compiled import Compiled
 from jaxship.reference.trials import Trials, trials_of
 
@@ -39,5 +41,20 @@ def check(
         finite.require_finite_program()
         variables = {source: finite.watched(variable) for source, variable in compiled.variables.items()}
     for trials in trials_by_signature.values():
-        empty_sizes.require_right(trials)
+        _require_right_when_empty(trials)
+        lone_rows.require_served(trials)
     return Checked(compiled, trials_by_signature, variables)
+
+
+def _require_right_when_empty(trials: Trials) -> None:
+    """The features of records may be empty without the user's saying so, which calls for another fix."""
+    try:
+        empty_sizes.require_right(trials)
+    except JaxshipError as error:
+        lengths = [
+            name for stage in links(trials.entry.pre) if isinstance(stage, ExampleParser) for name in stage.ragged
+        ]
+        if not lengths:
+            raise
+        fix = f"handle an empty feature in the function, or refuse such records with --constraint '{lengths[0]} >= 1'"
+        raise JaxshipError(error.message, detail=error.detail, location=error.location, fix=fix) from None

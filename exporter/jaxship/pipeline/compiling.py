@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from jaxship.capture import attention, failures
 from jaxship.capture.trace import Trace, capture
 from jaxship.core import Array, JaxshipError, Notify, RequestSpec, TensorSpec, UsageError, dtypes, suggest
 from jaxship.core.model import Model, Signature, all_signatures
-from jaxship.core.names import seeded_signature
+from jaxship.core.names import DEFAULT_SIGNATURE, EXAMPLES_SIGNATURE, seeded_signature
 from jaxship.core.options import CompileOptions
 from jaxship.core.problems import Refusal
 from jaxship.hlo.gate.findings import Candidate
@@ -24,6 +24,7 @@ from jaxship.lower.compiled import Compiled, Convention, Entry, Interface, Paddi
 from jaxship.passes import Transformed, joining, masking
 from jaxship.pipeline import fusing
 from jaxship.pipeline.dump import Dump
+from jaxship.pipeline.features import Features
 from jaxship.pipeline.text import Text, TextStages
 from jaxship.plans import padding
 from jaxship_versions import Settings, Target, settings
@@ -31,23 +32,40 @@ from jaxship_versions import Settings, Target, settings
 _MIN_KEY_ITEMSIZE = 4  # A narrower seed would soon repeat.
 
 
+class _Job(NamedTuple):
+    """What is compiled."""
+
+    model: Model
+    signatures: Mapping[str, Signature]
+    """The model's own as JAX can trace them, and any that the features add."""
+    text: Text
+    features: Features
+
+
 def resolve_settings(**given: Any) -> Settings:
     """The settings for lowering in this process, where JAX's own version flags count."""
     return settings.resolve(**given, jax_flags=exports.version_flags())
 
 
-def compile_model(model: Model, options: CompileOptions, notify: Notify, text: Text | None = None) -> Compiled:
+def compile_model(
+    model: Model, options: CompileOptions, notify: Notify, text: Text | None = None, features: Features | None = None
+) -> Compiled:
     """Compile every signature of a model for the target, or raise `Refusal` with the problems of all of them.
 
     A signature that JAX traces but cannot lower is captured again in the next way. If no way is left, the error
     explains its first failure.
     """
     self_check.run(notify)
+    text = text or Text()
+    signatures, features = (features or Features()).prepare(model, notify, tokenizes=bool(text.tokenizer))
+    if not options.joins and any(features.layers.values()):
+        raise UsageError("Keras's lookup layers need the graph of a SavedModel", fix="export it as one")
+    job = _Job(model, signatures, text, features)
     spent = Counter[str]()
     first_failures: dict[str, program.Unlowerable] = {}
     while True:
         try:
-            return _compile(model, options, notify, text, spent)
+            return _compile(job, options, notify, spent)
         except program.Unlowerable as failure:
             name = failure.trace.name
             spent[name] += 1
@@ -61,11 +79,9 @@ def compile_model(model: Model, options: CompileOptions, notify: Notify, text: T
     raise first_failures[name].explained() from first_failures[name].__cause__
 
 
-def _compile(
-    model: Model, options: CompileOptions, notify: Notify, text: Text | None, spent: Mapping[str, int]
-) -> Compiled:
+def _compile(job: _Job, options: CompileOptions, notify: Notify, spent: Mapping[str, int]) -> Compiled:
     """One attempt. `spent` counts, for each signature, the ways of capturing it that could not be lowered."""
-    signatures = all_signatures(model)
+    model, signatures, _, features = job
     dump = Dump(options.dump)
     dump.start()
 
@@ -74,14 +90,16 @@ def _compile(
             signatures, model.params, notify, half_io=options.half_io, buckets=options.buckets, spent=spent
         )
     options.buckets.validate([trace.inputs.request for trace in captured.traces.values()])
-    text_stages = (text or Text()).stages(captured.traces, model.aliases)
+    text_stages = _text_stages(job, captured.traces)
     transformed = passes.transform(captured, options, notify, dump.program)
 
     entries = {}
     for name, signature in signatures.items():
-        interface = _with_stages(transformed.captured.traces[name], signature, text_stages[name])
-        interface = _with_defaults(interface, signature, options.fresh_key)
+        interface = _with_stages(transformed.captured.traces[name], signature, text_stages[name], features)
+        defaults = features.signature_defaults(interface, signature.defaults)
+        interface = _with_defaults(interface, defaults, options.fresh_key)
         entries[name] = _lower_and_judge(interface, transformed, options, dump)
+    features.require_used(entries)
     _require_no_problems(entries, options.settings.target)
 
     applied = list(transformed.passes)
@@ -105,6 +123,16 @@ def _compile(
         aliases=model.aliases,
         approximate=transformed.approximate,
     )
+
+
+def _text_stages(job: _Job, traces: Mapping[str, Trace]) -> dict[str, TextStages]:
+    """What each signature does with text. The one that takes records does as the default one, and has no twin."""
+    aliases = job.model.aliases
+    stages = job.text.stages({name: traces[name] for name in all_signatures(job.model)}, aliases)
+    if job.features.tf_example:
+        of_records = job.text.stages({**traces, DEFAULT_SIGNATURE: traces[EXAMPLES_SIGNATURE]}, aliases)
+        stages[EXAMPLES_SIGNATURE] = dataclasses.replace(of_records[DEFAULT_SIGNATURE], ids_signature=None)
+    return stages
 
 
 def _lower_and_judge(interface: Interface, transformed: Transformed, options: CompileOptions, dump: Dump) -> Entry:
@@ -139,31 +167,56 @@ def _convention(trace: Trace, padded: Padding, *, joins: bool) -> Convention:
     return Convention(joining.join(padded.region, arguments, results), arguments, results)
 
 
-def _with_stages(trace: Trace, signature: Signature, text: TextStages) -> Interface:
+def _with_stages(trace: Trace, signature: Signature, text: TextStages, features: Features) -> Interface:
     """A function with the user's processors, or with a tokenizer and labels, before and after it."""
     for processor in (signature.preprocess, signature.postprocess):
         if processor is not None and not hasattr(processor, "_before"):
             raise UsageError("wrap pre- and post-processing functions in jaxship.tf.Processor")
-    preprocessor = signature.preprocess and signature.preprocess._before(trace.inputs.request)
-    postprocessor = signature.postprocess and signature.postprocess._after(trace.outputs)
+    lookups = features.behind(trace, signature)
+    wanted = lookups.request if lookups else trace.inputs.request
+    preprocessor = signature.preprocess and signature.preprocess._before(wanted)
+    handed_on = {}
+    if preprocessor:
+        handed_on = _handed_on(preprocessor.outputs, wanted, trace, has_postprocessor=bool(signature.postprocess))
+    postprocessor = signature.postprocess and signature.postprocess._after({**trace.outputs, **handed_on})
     tokenizer = text.tokenizer
     decoder = text.decoder
     if (preprocessor and tokenizer) or (postprocessor and decoder):
         raise UsageError(
             "a tokenizer takes the place of a preprocessor, and labels or decoding that of a postprocessor"
         )
-    return Interface(
+    if tokenizer and lookups:
+        raise UsageError("a tokenizer cannot go with Keras's lookup layers", fix="give those inputs a --vocabulary")
+    interface = Interface(
         trace=trace,
         defaults={},
         pre=preprocessor or tokenizer,
         post=postprocessor or decoder,
         bare_name=text.ids_signature,
     )
+    return features.around(interface, lookups, signature.defaults)
 
 
-def _with_defaults(entry: Interface, signature: Signature, fresh_key: str | None) -> Interface:
+def _handed_on(
+    made: Mapping[str, TensorSpec], wanted: RequestSpec, trace: Trace, *, has_postprocessor: bool
+) -> dict[str, TensorSpec]:
+    """What a preprocessor returns beside the function's inputs, which the postprocessor gets beside its outputs."""
+    others = {name: spec for name, spec in made.items() if name not in wanted.inputs}
+    for name in others:
+        if not has_postprocessor:
+            raise JaxshipError(
+                f"the preprocessor must return the function's inputs, {list(wanted.inputs)}",
+                detail=f"it also returns {name!r}, and there is no postprocessor to take that",
+                fix="leave it out, add a postprocessor, or return an input as it was sent with --pass-through",
+            )
+        if name in trace.outputs:
+            raise JaxshipError(f"the preprocessor and the function both return {name!r}", fix="rename one")
+    return others
+
+
+def _with_defaults(entry: Interface, given: Mapping[str, object], fresh_key: str | None) -> Interface:
     """The entry with the values of the inputs that a request may leave out, of which a fresh key is one."""
-    defaults = {name: _default(name, value, entry.request) for name, value in signature.defaults.items()}
+    defaults = {name: _default(name, value, entry.request) for name, value in given.items()}
     if fresh_key is None or fresh_key not in entry.request.inputs:
         return dataclasses.replace(entry, defaults=defaults)
 

@@ -24,6 +24,7 @@ from jaxship_versions.options import ExportOptions
 
 if TYPE_CHECKING:
     from jaxship.lower.compiled import Compiled
+    from jaxship.pipeline.features import Features
     from jaxship.pipeline.single_file import SingleFile
     from jaxship.pipeline.text import Text
 
@@ -45,6 +46,7 @@ class Job:
     compile_options: CompileOptions
     text: Text | None = None
     notices: Notices = field(default_factory=Notices)
+    features: Features | None = None
 
 
 @overload
@@ -75,7 +77,7 @@ def run(source: Model | SavedModel, output: Release | SingleFile | InMemory, job
 
     # Weights are folded and warmup requests made while they are written, so 64 bits must hold to the end.
     with jax.enable_x64(True) if options.x64 else contextlib.nullcontext():
-        compiled = compiling.compile_model(source, compile_options, job.notices, job.text)
+        compiled = compiling.compile_model(source, compile_options, job.notices, job.text, job.features)
         checked = checking.check(
             compiled, options.examples, options.tolerance, allow_non_finite=options.allow_non_finite
         )

@@ -1,6 +1,7 @@
 """The package stage: a checked model becomes an artifact, with its graph, variables, warmup requests and probes."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,27 +9,28 @@ import msgspec
 
 from jaxship.analysis import indexing
 from jaxship.checks import tokenizing
-from jaxship.core import DEFAULT_SIGNATURE, Notify, samples
+from jaxship.core import DEFAULT_SIGNATURE, Array, Notify, samples
 from jaxship.core.buckets import MAX_WARMUP_RECORDS, Buckets, require_few_warmups
 from jaxship.core.dims import Dim
 from jaxship.core.notices import log
 from jaxship.core.options import CompileOptions
+from jaxship.features.stages import Chain, Lookups, links
 from jaxship.formats import bundle, layout, records
-from jaxship.formats.manifest import MASKED, PROVED, Manifest, SignatureInfo, StampInfo
+from jaxship.formats.manifest import MASKED, PROVED, LookupInfo, Manifest, SignatureInfo, StampInfo
 from jaxship.formats.records import Probe
 from jaxship.formats.storage.folder import Chunks
 from jaxship.graph import shape_limit, signatures
 from jaxship.graph.batching.queues import Queues
 from jaxship.graph.calls import Serving
 from jaxship.lower.compiled import Compiled, Entry
-from jaxship.pipeline import fresh_keys
+from jaxship.pipeline import example_methods, fresh_keys
 from jaxship.pipeline.checking import Checked
 from jaxship.pipeline.publishing import Artifact, Release
 from jaxship.plans import batching, buckets, padding, warmup
 from jaxship.plans.warmup import Warmup
 from jaxship.reference import probes
 from jaxship.reference.trials import Trials
-from jaxship.text.inputs import Tokenizing
+from jaxship.text.inputs import TEXT, Tokenizing
 from jaxship_versions import Target
 from jaxship_versions.options import ExportOptions
 
@@ -80,7 +82,7 @@ def package(
     entries = compiled.entries
     target = compiled.settings.target
     for trials in checked.trials.values():
-        tokenizing.require_exact(trials.entry, trials.examples, target, release.judge(target))
+        tokenizing.require_exact(*_from_the_tokenizer(trials), target, release.judge(target))
     plan = _plan(checked, compile_options, options, notify)
 
     stored_probes: list[Probe] = []
@@ -91,6 +93,8 @@ def package(
         stored_probes += made.stored
         private_probes += made.private
         infos |= _signature_infos(signature, made.stored)
+
+    stored_probes = list(example_methods.with_requests(stored_probes, example_methods.find(entries)))
 
     drift = {}
     if compiled.approximate:
@@ -107,6 +111,20 @@ def package(
         sources=list(compiled.originals),
         examples=fresh_keys.probes(_examples(checked), entries),
     )
+
+
+def _from_the_tokenizer(trials: Trials) -> tuple[Entry, Sequence[Mapping[str, Array]]]:
+    """A signature and its examples, without the stages before its tokenizer."""
+    stages = links(trials.entry.pre)
+    if len(stages) < 2 or not isinstance(stages[-1], Tokenizing):
+        return trials.entry, trials.examples
+    earlier = Chain(stages[:-1])
+    examples = []
+    for example in trials.examples:
+        arrays = earlier.call(example)
+        examples.append({name: arrays[name] for name in stages[-1].request.inputs})
+    decoder = next(iter(links(trials.entry.post)), None)
+    return dataclasses.replace(trials.entry, pre=stages[-1], post=decoder), examples
 
 
 def _plan(checked: Checked, compile_options: CompileOptions, options: ExportOptions, notify: Notify) -> _Plan:
@@ -183,9 +201,11 @@ def _files(checked: Checked, plan: _Plan, stored_probes: Sequence[Probe]) -> dic
     has_queues = any(signature.queues for signature in plan.signatures.values())
     warmup_plans = [signature.warmup for signature in plan.signatures.values()]
     warmups = warmup.requests(warmup_plans, compiled.settings.stamp, has_queues=has_queues)
+    methods = example_methods.find(compiled.entries)
+    warmups = itertools.islice(example_methods.with_requests(warmups, methods), MAX_WARMUP_RECORDS)
     files: dict[str, Chunks] = {
         layout.WARMUP: records.encode(fresh_keys.warmups(warmups, compiled.entries)),
-        layout.GRAPH: [signatures.graph_bytes(compiled, serving)],
+        layout.GRAPH: [signatures.graph_bytes(compiled, serving, methods)],
     }
     for entry in compiled.entries.values():
         for stage in entry.stages:
@@ -215,6 +235,7 @@ def _drift(trials_by_signature: Mapping[str, Trials], stored_probes: Sequence[Pr
 
 
 def _manifest(compiled: Compiled, infos: Mapping[str, SignatureInfo], plan: _Plan) -> Manifest:
+    infos = example_methods.signatures(infos, example_methods.find(compiled.entries))
     return Manifest(
         target=compiled.settings.target.name,
         stamp=StampInfo.of(compiled.settings.stamp),
@@ -246,7 +267,8 @@ def _signature_infos(plan: _SignaturePlan, stored: Sequence[Probe]) -> dict[str,
             tolerances=tolerances,
             gpu_tolerances=trials.gpu_tolerances(tolerances),
             padding=verdicts,
-            tokenized=isinstance(entry.pre, Tokenizing),
+            tokenized=any(isinstance(stage, Tokenizing) for stage in links(entry.pre)) and TEXT in entry.request.inputs,
+            lookups=_lookup_infos(entry),
             batched=plan.queues.dimension if plan.queues else None,
             index_ranges={} if entry.pre else plan.index_ranges,
         )
@@ -255,6 +277,16 @@ def _signature_infos(plan: _SignaturePlan, stored: Sequence[Probe]) -> dict[str,
     infos = {plan.trials.name: outer}
     if plan.inner_name:
         infos[plan.inner_name] = describe(plan.trials.without_stages(plan.inner_name))
+    return infos
+
+
+def _lookup_infos(entry: Entry) -> dict[str, LookupInfo]:
+    infos = {}
+    for stage in links(entry.pre):
+        if isinstance(stage, Lookups):
+            for name, (sent, lookup) in stage.sources.items():
+                file = None if lookup.vocabulary is None else lookup.vocabulary.filename
+                infos[name] = LookupInfo(sent, file, lookup.rule)
     return infos
 
 

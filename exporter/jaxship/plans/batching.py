@@ -91,9 +91,8 @@ def _require_rows(entry: Interface, batch: str, shared: Mapping[str, Array]) -> 
             raise _Unbatchable(f"has {name!r} ({spec}), which does not start with the batch dimension {batch!r}")
         if any(dim == 0 or batch in dims.variables(dim) for dim in spec.dims[1:]):
             raise _Unbatchable(f"has {name!r} ({spec}), whose rows are empty or depend on the size of the batch")
-    for name in request.variables:
-        if request.may_be_empty(name):
-            raise _Unbatchable(f"allows {name} = 0, and the batcher takes no empty request")
+    if request.may_be_empty(batch):  # An empty length is padded to its first bucket.
+        raise _Unbatchable(f"allows {batch} = 0, and the batcher takes no empty request")
     for constraint in request.constraints:
         if constraint.relation == "==" and batch in constraint.variables and len(constraint.variables) > 1:
             raise _Unbatchable(f"ties the batch dimension to another, by {constraint}")

@@ -11,7 +11,7 @@ from jaxship.core.buckets import MAX_WARMUP_RECORDS, Buckets
 from jaxship.core.names import warmup_signature
 from jaxship.formats import Probe
 from jaxship.lower.compiled import Entry
-from jaxship.reference import sample_texts
+from jaxship.reference import stand_ins
 from jaxship.reference.answers import Arrays
 from jaxship.reference.trials import Trials
 from jaxship_versions import Stamp
@@ -112,7 +112,7 @@ def _synthetic_requests(entry: Entry) -> Iterator[Arrays]:
     sizes = next(request.sizes({}))
     ones = samples.ones(request, sizes)
     empty_strings = {name: np.full(x.shape, b"", x.dtype) for name, x in ones.items() if x.dtype == dtypes.STRING}
-    yield from sample_texts.stand_in_examples(entry)
+    yield from stand_ins.examples(entry)
     for arrays in (ones, samples.seeded(request, sizes, gentle=True), ones | empty_strings):
         yield arrays | dict(entry.defaults)
 

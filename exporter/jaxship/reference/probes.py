@@ -10,7 +10,7 @@ import numpy as np
 from jaxship.core import JaxshipError, Notify, RequestSpec, dtypes, samples
 from jaxship.core.buckets import Buckets
 from jaxship.formats import Probe
-from jaxship.reference import sample_texts
+from jaxship.reference import stand_ins
 from jaxship.reference.answers import Arrays
 from jaxship.reference.trials import Trials, free_of_nan
 
@@ -111,10 +111,10 @@ def _around(examples: Sequence[Arrays], trials: Trials, buckets: Buckets) -> lis
 
 
 def _synthetic_probes(trials: Trials, buckets: Buckets) -> list[Probe]:
-    """Probes that hold nothing of the user's: sample texts for a tokenizer, and otherwise seeded values."""
-    stand_ins = sample_texts.stand_in_examples(trials.entry)
-    if stand_ins:
-        return [trials.probe(arrays) for arrays in _around(stand_ins, trials, buckets)]
+    """Probes that hold nothing of the user's: stand-ins for text and features, and otherwise seeded values."""
+    examples = stand_ins.examples(trials.entry)
+    if examples:
+        return [trials.probe(arrays) for arrays in _around(examples, trials, buckets)]
     probes = []
     for seed, sizes in enumerate(_more_sizes(trials, buckets, [])):
         request = _synthetic_request(trials, sizes, seed)

@@ -14,7 +14,7 @@ from jaxship.core.sources import Source
 from jaxship.formats import inputs
 from jaxship.formats.records import Probe
 from jaxship.lower.compiled import Compiled, Entry
-from jaxship.reference import near_ties, sample_texts
+from jaxship.reference import near_ties, stand_ins
 from jaxship.reference.answers import Arrays, Reference
 from jaxship_versions.errors import JaxshipError
 
@@ -43,9 +43,9 @@ class Trials:
         self.name = entry.trace.name
         self._chosen_tolerance = tolerance
 
-        requests = examples or sample_texts.stand_in_examples(entry)
+        requests = examples or stand_ins.examples(entry)
         self.examples = [{**entry.defaults, **request} for request in requests]
-        """The user's examples or, for a tokenizer that was given none, sample texts. Defaults are filled in."""
+        """The user's examples or, where there are none, any stand-ins. Defaults are filled in."""
         self.given = self.examples if examples else []
         """The examples that came from the user."""
 

@@ -13,7 +13,7 @@ from jaxship.release.edges import edge_sizes
 class Change:
     """One way in which a version differs from the one before it."""
 
-    subject: Literal["signature", "stamp", "weights", "outputs"]
+    subject: Literal["signature", "stamp", "weights", "vocabulary", "outputs"]
     """What has changed."""
     description: str
     """How it has changed, in words."""

@@ -8,7 +8,7 @@ from typing import Any
 from jaxship.core import PathLike, UsageError
 from jaxship.formats import Probe, SavedModel
 from jaxship.formats.storage.bases import local_model
-from jaxship.release import drift, weight_changes
+from jaxship.release import drift, vocabularies, weight_changes
 from jaxship.release.compatibility import Change, signature_changes
 from jaxship.release.drift import Drift
 from jaxship.release.drift_limits import DriftLimits, Limits, parse_limits
@@ -21,7 +21,7 @@ class Difference:
     """What changes for clients when one version of a model replaces another. `breaking` says whether any would fail."""
 
     changes: tuple[Change, ...]
-    """Each change of a signature, the stamp, the weights or the answers."""
+    """Each change of a signature, the stamp, the weights, a vocabulary or the answers."""
     drift: dict[str, float]
     """For each signature that both versions can answer, the largest drift of an output. Empty if they were not run.
 
@@ -94,6 +94,7 @@ def between(
     if old_stamp != new_stamp:
         changes.append(Change("stamp", f"was {old_stamp}, and is {new_stamp}"))
     changes += weight_changes.summary(before, after)
+    changes += vocabularies.changes(before, after)
     if runtime is None:
         return Difference(tuple(changes), drift={})
 
@@ -130,6 +131,8 @@ def _excess(before: SavedModel, after: SavedModel, measured: Drift, limits: Drif
 
 def _most_changed_weights(before: SavedModel, after: SavedModel) -> str:
     most_changed = weight_changes.largest(before, after)[: weight_changes.MAX_NAMED]
+    for change in () if most_changed else vocabularies.changes(before, after):
+        return change.description
     if not most_changed:
         return "no weight that both versions have has changed"
     listed = ", ".join(f"{name!r} by {share:.2%}" for name, share in most_changed)

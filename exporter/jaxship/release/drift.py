@@ -15,7 +15,7 @@ from jaxship.core import Array, dtypes
 from jaxship.core.compare import compare, distances
 from jaxship.core.names import WARMUP_PREFIX, shown_signature, warmup_signature
 from jaxship.formats import Probe, SavedModel
-from jaxship.release import drift_requests
+from jaxship.release import drift_requests, vocabularies
 from jaxship.release.compatibility import Change
 from jaxship.release.drift_limits import DriftLimits
 from jaxship.release.drift_requests import Request, Route
@@ -86,7 +86,21 @@ def measure(
             found.unmeasured.append(text)
         elif not before.entrances[name].takes_synthetic:
             found.unmeasured.append(f"signature {name!r} takes no synthetic request; give an --example")
+    found.unmeasured += _hidden_vocabularies(before, after, routes)
     return found
+
+
+def _hidden_vocabularies(before: SavedModel, after: SavedModel, routes: Sequence[Route]) -> list[str]:
+    """Each changed vocabulary whose entries no request can be made to hold, since a preprocessor comes first."""
+    changed = set()
+    reached = set()
+    for route in routes:
+        info = before.entrances[route.old]
+        for was, _ in vocabularies.changed(info, after.entrances[route.new]).values():
+            changed.add(was.input)
+            if was.input in info.inputs:
+                reached.add(was.input)
+    return [f"the vocabulary of {name!r} has changed, behind a preprocessor" for name in sorted(changed - reached)]
 
 
 class _NewVersionFails(Exception):

@@ -9,6 +9,7 @@ from jaxship.core.dims import Dim
 from jaxship.core.names import seeded_signature
 from jaxship.formats import Probe, SavedModel, layout, tensors
 from jaxship.formats.manifest import SignatureInfo
+from jaxship.release import vocabularies
 from jaxship.verification.synthetic import synthetic_probes
 
 _SYNTHETIC_ROWS = 256  # Enough for a share of changed labels to mean something.
@@ -31,7 +32,7 @@ def routes(before: SavedModel, after: SavedModel) -> list[Route]:
     def is_indirect(name: str) -> bool:
         return _resolve_alias(before, name) != name or before.entrances[name].random
 
-    shared = [name for name in before.entrances if name in after.entrances]
+    shared = [name for name in before.entrances if name in after.entrances and not _is_a_view(name, before, after)]
     found: dict[tuple[str, str], Route] = {}
     for name in sorted(shared, key=is_indirect):
         old = _resolve_alias(before, name)
@@ -42,6 +43,11 @@ def routes(before: SavedModel, after: SavedModel) -> list[Route]:
         if old in before.entrances and new in after.entrances:
             found.setdefault((old, new), Route(name, old, new))
     return list(found.values())
+
+
+def _is_a_view(name: str, before: SavedModel, after: SavedModel) -> bool:
+    """Whether a signature only renames the outputs of another, in both versions."""
+    return bool(before.entrances[name].view_of) and before.entrances[name].view_of == after.entrances[name].view_of
 
 
 def _resolve_alias(model: SavedModel, name: str) -> str:
@@ -91,6 +97,9 @@ class Requests:
             optional_values = {name: usual[0][name] for name in info.optional}
             usual.append(samples.seeded(info.request, sizes) | optional_values)
         yield usual
+
+        for lookups in vocabularies.changed(info, self._after.entrances[route.new]).values():
+            yield vocabularies.requests(self._before, self._after, lookups, coverage, thorough=thorough)
 
         for name in info.optional:
             yield [_without(request, [name]) for request in usual]

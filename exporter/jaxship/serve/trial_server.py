@@ -1,4 +1,4 @@
-"""TF Serving's REST predict, status and metadata routes, for trying a model locally. Not for production."""
+"""TF Serving's REST routes, for trying a model locally. Not for production."""
 
 import contextlib
 import gzip
@@ -21,11 +21,13 @@ from jaxship.core import DEFAULT_SIGNATURE, JaxshipError
 from jaxship.deployment.plan import REQUEST_THREADS
 from jaxship.formats import json_tensors
 from jaxship.runtime.process import Runtime, RuntimeFailure, StatusCode
-from jaxship.serve import rest
+from jaxship.serve import rest, rest_examples
 from jaxship.serve.host import Host, LoadedVersion
 from jaxship.verification.rest_tensors import UncarriedDType
 
-_ROUTE = re.compile(r"(?:/versions/(?P<version>\d{1,19})|/labels/(?P<label>[^/:]+))?(?P<action>:predict|/metadata)?")
+_ROUTE = re.compile(
+    r"(?:/versions/(?P<version>\d{1,19})|/labels/(?P<label>[^/:]+))?(?P<action>:predict|:regress|:classify|/metadata)?"
+)
 """What may follow the model's name in a path."""
 _HTTP_STATUS: dict[int, HTTPStatus] = {
     StatusCode.INVALID_ARGUMENT: HTTPStatus.BAD_REQUEST,
@@ -105,7 +107,8 @@ def _dispatch(name: str, host: Host, route: str) -> dict[str, Any]:
     if not route.startswith(name) or not match:
         flask.abort(HTTPStatus.NOT_FOUND, f"Servable not found for request: this server has only the model {name!r}")
     method = flask.request.method
-    if (match["action"] == ":predict") != (method == "POST"):
+    is_a_call = (match["action"] or "").startswith(":")
+    if is_a_call != (method == "POST"):
         flask.abort(HTTPStatus.BAD_REQUEST, f"Malformed request: {method} {flask.request.path}")
 
     with host.lease() as loaded:
@@ -113,8 +116,8 @@ def _dispatch(name: str, host: Host, route: str) -> dict[str, Any]:
         if match["label"] or asks_for_another:
             reason = f"only version {loaded.number} of {name!r} is loaded"
             flask.abort(HTTPStatus.NOT_FOUND, f"Servable not found for request: {reason}")
-        if match["action"] == ":predict":
-            return _predict(loaded)
+        if is_a_call:
+            return _call(loaded, match["action"].removeprefix(":"))
         if match["action"] == "/metadata":
             return rest.metadata(name, loaded.number, loaded.model.meta.signature_def)
 
@@ -131,14 +134,18 @@ def _version_status(
     return {"version": str(number), "state": state, "status": {"error_code": code, "error_message": message}}
 
 
-def _predict(loaded: LoadedVersion) -> dict[str, Any]:
-    """Answer the current predict request, or abort with the status that TF Serving would give."""
+def _call(loaded: LoadedVersion, method: str) -> dict[str, Any]:
+    """Answer the current request to a method, or abort with the status that TF Serving would give."""
     model = loaded.model
     try:
         body = json_tensors.loads(_request_body(), as_a_server=True)
         if not isinstance(body, dict) or not isinstance(body.get("signature_name", ""), str):
             raise JaxshipError("the request must be a JSON object, whose signature_name is text")
         signature = model.signature(body.get("signature_name") or DEFAULT_SIGNATURE)
+        if method != "predict":
+            inputs = rest_examples.read_request(method, body, signature, model.signatures[signature])
+            outputs = loaded.session.call(model.meta.signature_def[signature], inputs)
+            return rest_examples.write_response(method, inputs, outputs)
         request = rest.read_request(body, model.signatures[signature].request)
         outputs = loaded.session.call(model.meta.signature_def[signature], request.inputs)
         return rest.write_response(outputs, as_rows=request.as_rows)

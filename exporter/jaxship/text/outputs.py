@@ -34,6 +34,7 @@ class Naming:
         self.request = RequestSpec(outputs)
         self.assets: dict[str, bytes] = {}
         self.passed: list[str] = []
+        self.ragged: list[str] = []
         self.decoded = decoded
         self.outputs = _named_outputs(outputs, list(labels), decoded)
         self.end = _end_id(file, end_token) if file and decoded else None

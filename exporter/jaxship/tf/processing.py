@@ -78,12 +78,15 @@ class Processor:
 
 
 def _as_inputs(result: Any, names: list[str], location: str | None) -> dict[str, Any]:
-    """A preprocessor's result under the function's input names: by key if it is a dict, and otherwise in order."""
+    """A preprocessor's result under the function's input names: by key if it is a dict, and otherwise in order.
+
+    A dict may hold more, for the postprocessor.
+    """
     leaves = trees.flatten(result)[0]
     keys = names
     if isinstance(result, Mapping):
         keys = [trees.join(path, ".") for path, _ in leaves]
-    if len(leaves) != len(names) or set(keys) != set(names):
+    if len(leaves) != len(keys) or not set(keys) >= set(names):
         returned = str(keys) if isinstance(result, Mapping) else f"{len(leaves)} tensors"
         raise JaxshipError(
             f"the preprocessor must return the function's inputs, {names}",
@@ -124,6 +127,7 @@ class _Stage:
             raise failures.in_tracing(error) from error
         self.assets = self._fragment.assets
         self.passed: list[str] = []
+        self.ragged: list[str] = []
         self.outputs = self._infer_outputs()
 
     def _trace(self, function: Callable[[Mapping[str, Any]], dict[str, Any]]) -> Any:

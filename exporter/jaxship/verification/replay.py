@@ -40,7 +40,7 @@ def unanswered_probes(model: SavedModel) -> list[Probe]:
     aliases = model.manifest.aliases if model.manifest else {}
     probes = []
     for name, info in model.signatures.items():
-        if name in aliases:
+        if name in aliases or info.view_of:
             continue
         if info.takes_synthetic:
             probes += synthetic_probes(model, name)

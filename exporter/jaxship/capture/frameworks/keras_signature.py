@@ -31,7 +31,7 @@ _Groups = list[list[_Axis]]
 
 def inputs_of(model: Any, call: Callable[[Mapping[str, Any]], Any], notify: Notify) -> dict[str, Any]:
     """The inputs of a model, as a user would declare them. `call` runs the model on named inputs."""
-    tensors = _symbolic_inputs(model)
+    tensors = symbolic_inputs(model)
     if not tensors:
         return _from_first_call(model, notify)
 
@@ -86,7 +86,7 @@ def _is_generated(name: str, class_name: str) -> bool:
     return stem.replace("_", "") == class_name.replace("_", "").lower()
 
 
-def _symbolic_inputs(model: Any) -> dict[str, Any]:
+def symbolic_inputs(model: Any) -> dict[str, Any]:
     """The model's Inputs, by the names that they get in a signature. Empty if it has none."""
     if isinstance(model, keras.Function):
         nest = model.input
