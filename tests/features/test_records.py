@@ -63,6 +63,7 @@ def ranker(base, items=ITEMS, **options):
         tf_example=True,
         pass_through={"key": "i64[b]", "item": "string[b]"},
         buckets={"b": [4], "h": [8]},
+        host_weights="items",
         **options,
     )
 

@@ -117,6 +117,16 @@ class ArtifactOptions(Options):
         str | None,
         About("Store floating weights as bfloat16, float16 or int8.", metavar="DTYPE", savedmodel_only=True),
     ] = None
+    host_weights: Annotated[
+        str | Sequence[str],
+        About(
+            "Keep the tables of these names in host memory, and send the device only the rows that are looked up.",
+            metavar="PATTERN",
+            repeatable=True,
+            parse=values.names,
+            savedmodel_only=True,
+        ),
+    ] = ()
     buckets: Annotated[
         Mapping[str, Iterable[int]] | bool | None,
         About(

@@ -3,6 +3,7 @@
 Options are declared in `jaxship_versions.options`. Each field of its `PassOptions` is an attribute here.
 """
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +28,8 @@ class CompileOptions(PassOptions):
     _: KW_ONLY
     weights_dtype: DType | None = None
     """A narrower type to store floating weights in."""
+    host_weights: Sequence[str] = ()
+    """Patterns for the names of the tables that the graph gathers from, in place of the modules."""
     buckets: Buckets = field(default_factory=Buckets)
     """The user's own buckets. A function that needs concrete sizes is traced at every size up to the last."""
     pads: bool = False
@@ -49,6 +52,7 @@ class CompileOptions(PassOptions):
         return cls(
             settings,
             weights_dtype=_parse_weights_dtype(options.weights_dtype),
+            host_weights=options.host_weights or (),
             buckets=given,
             pads=not is_turned_off,
             joins=True,

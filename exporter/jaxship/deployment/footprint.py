@@ -42,6 +42,8 @@ class _Loaded:
     shapes: int
     largest_bytes: int
     """The largest array at any warm shape."""
+    host_bytes: int = 0
+    """How much of what is stored never reaches a device: host tables and vocabularies."""
 
 
 def estimate(plan: Plan) -> Footprint:
@@ -64,7 +66,8 @@ def estimate(plan: Plan) -> Footprint:
         return Footprint(_in_mib(_SERVER_BYTES + weights + code + activations), None, seconds)
     # Weights are read into the host's memory on their way to the device, and its allocator may keep that.
     host_bytes = 2 * _SERVER_BYTES + weights + code
-    return Footprint(_in_mib(host_bytes), _in_mib(_SERVER_BYTES + weights + activations), seconds)
+    on_the_device = weights - sum(version.host_bytes for version in served + incoming)
+    return Footprint(_in_mib(host_bytes), _in_mib(_SERVER_BYTES + on_the_device + activations), seconds)
 
 
 def _loaded(version: Version) -> _Loaded:
@@ -79,7 +82,14 @@ def _loaded(version: Version) -> _Loaded:
     for request in requests:
         shapes.add((request.signature, *(array.shape for array in request.inputs.values())))
         sizes += [array.nbytes for array in request.inputs.values()]
-    return _Loaded(version.bytes, len(shapes), max(sizes, default=0))
+    return _Loaded(version.bytes, len(shapes), max(sizes, default=0), _host_bytes(model))
+
+
+def _host_bytes(model: SavedModel) -> int:
+    tables = {name for info in model.entrances.values() for name in info.host_weights}
+    assets = [path for name, path in model.files().items() if name.startswith("assets/")]
+    table_bytes = sum(entry.size for name, entry in model.variables.items() if name in tables)
+    return int(table_bytes + sum(path.stat().st_size for path in assets))
 
 
 def _in_mib(size: int) -> int:

@@ -65,6 +65,8 @@ class SignatureInfo(Struct, frozen=True, dict=True, kw_only=True):
     """False if its processors fail on every request that we could make up."""
     lookups: dict[str, LookupInfo] = {}
     """By input of ids, those that the graph looks up."""
+    host_weights: list[str] = []
+    """The variables that it gathers from in host memory."""
     view_of: str | None = None
     """The signature that it is, under the names which `regress` or `classify` requires."""
 

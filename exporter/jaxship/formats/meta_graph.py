@@ -4,7 +4,7 @@ A signature definition refers to tensors by name, so inputs and outputs are give
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +40,8 @@ class MetaGraph:
         self.graph = Graph(self.proto.graph_def)
         self._assets: dict[str, Tensor] = {}
 
-    def add_variables(self, variables: Mapping[str, Source]) -> dict[str, StoredVariable]:
-        """Declare the variables, and the saver that restores them from the bundle."""
+    def add_variables(self, variables: Mapping[str, Source], on_host: Container[str] = ()) -> dict[str, StoredVariable]:
+        """Declare the variables, and the saver that restores them from the bundle. Some stay `on_host`."""
         if not variables:
             return {}
         graph = self.graph
@@ -58,7 +58,7 @@ class MetaGraph:
         stored = {}
         assignments = []
         for name, value in zip(names, restored):
-            stored[name] = self._declare_variable(name, variables[name])
+            stored[name] = self._declare_variable(graph.host if name in on_host else graph, name, variables[name])
             assignments.append(self._restore_variable(stored[name], value))
 
         values = [variable.value for variable in stored.values()]
@@ -71,8 +71,7 @@ class MetaGraph:
         saver.version = _CHECKPOINT_V2
         return stored
 
-    def _declare_variable(self, name: str, source: Source) -> StoredVariable:
-        graph = self.graph
+    def _declare_variable(self, graph: Graph, name: str, source: Source) -> StoredVariable:
         dtype = source.dtype
         # Python's loader wants a node name that is also a valid scope.
         scope = re.sub(r"[^\w./-]+", "_", name, flags=re.ASCII).strip("/_")
@@ -86,7 +85,9 @@ class MetaGraph:
         """List a variable for Python's loader. Returns the node that gives it its stored value."""
         name = variable.handle.node
         operands = [variable.handle, restored]
-        assignment = self.graph.add("AssignVariableOp", operands, name=f"{name}/assign", dtype=restored.dtype)
+        assignment = variable.handle.graph.add(
+            "AssignVariableOp", operands, name=f"{name}/assign", dtype=restored.dtype
+        )
         definition = wire.VariableDef(
             variable_name=f"{name}:0",
             initializer_name=assignment,

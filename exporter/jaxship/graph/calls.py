@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxship.core import Array
+from jaxship.core import Array, Source
 from jaxship.core.buckets import Buckets
 from jaxship.formats import call_module
 from jaxship.formats.graph import INT32, Graph, Tensor
 from jaxship.formats.meta_graph import StoredVariable
-from jaxship.graph import joins, shape_limit
+from jaxship.graph import fetching, joins, shape_limit
 from jaxship.graph.batching.functions import ModuleCalls
 from jaxship.graph.batching.queues import Queues
 from jaxship.graph.batching.routing import Router
@@ -37,14 +37,16 @@ class Module:
     """One signature's module in the graph. The signature that skips its stages calls the same one."""
 
     def __init__(
-        self, graph: Graph, entry: Entry, serving: Serving, weights: Sequence[StoredVariable], settings: Settings
+        self, graph: Graph, entry: Entry, serving: Serving, stored: Mapping[Source, StoredVariable], settings: Settings
     ) -> None:
         self._graph = graph
         self._entry = entry
         self._buckets = serving.buckets
         self._queues = serving.queues
-        self._weights = weights
         convention = entry.convention
+        weights = [stored[source] for source in convention.region.sources()]
+        self._weights = weights
+        self._handles = {source: variable.handle for source, variable in stored.items()}
         types = [weight.value.dtype for weight in weights] + [group.spec.dtype for group in convention.arguments]
         results = [entry.trace.inputs.spec_of(value.aval) for value in convention.region.outputs]
         self._callee = call_module.define(
@@ -79,9 +81,10 @@ class Module:
         return dataclasses.replace(self._buckets, derived=self._buckets.derived.union(self._entry.ragged))
 
     def _arguments(self, request: Request, ragged: Mapping[str, Tensor]) -> list[Argument]:
-        tensors = [*request.inputs.values()]
+        inputs = fetching.module_inputs(self._entry, request, self._handles)
+        tensors = [*inputs.values()]
         tensors += [self._true_size(request, name, ragged) for name in self._entry.padding.true_sizes]
-        names = list(request.inputs)
+        names = list(inputs)
         fill = self._buckets.fill(request.spec)
         arguments = []
         for group in self._entry.convention.arguments:

@@ -18,10 +18,11 @@ def graph_bytes(compiled: Compiled, serving: Mapping[str, Serving], methods: Map
     """The content of a compiled model's `saved_model.pb`. `methods` has the outputs of `regress` and `classify`."""
     stamp = compiled.settings.stamp
     meta = MetaGraph(compiled.settings.target.graph_def_version)
-    stored = meta.add_variables({variable.name: variable.source for variable in compiled.variables.values()})
+    sources = {variable.name: variable.source for variable in compiled.variables.values()}
+    by_name = meta.add_variables(sources, on_host={compiled.variables[table].name for table in compiled.host_tables})
+    stored = {source: by_name[variable.name] for source, variable in compiled.variables.items()}
     for name, entry in compiled.entries.items():
-        weights = [stored[compiled.variables[source].name] for source in entry.convention.region.sources()]
-        module = Module(meta.graph, entry, serving[name], weights, compiled.settings)
+        module = Module(meta.graph, entry, serving[name], stored, compiled.settings)
         _add_signature(meta, name, entry, module, stamp)
         inner_name = serving[name].inner_name
         if inner_name:

@@ -10,6 +10,7 @@ from jaxship.core.problems import Problem
 from jaxship.formats.meta_graph import MetaGraph
 from jaxship.ir.records import Region
 from jaxship.lower.program import JudgedModule, Lowered
+from jaxship.passes.hosting import Fetching
 from jaxship.passes.joining import Group
 from jaxship.passes.variables import Variable
 from jaxship_versions import Settings, Target
@@ -146,6 +147,8 @@ class Entry(Interface):
 
     region: Region
     """The trace's region after the passes, for inputs that are not padded."""
+    fetching: Fetching | None
+    """The part of it that the host does, if it reads host tables. The module then takes other inputs."""
     padding: Padding
     convention: Convention
     lowered: Lowered
@@ -169,3 +172,9 @@ class Compiled:
     """Further names for signatures."""
     approximate: bool
     """Whether narrower weights or products make its answers differ a little from the function's."""
+
+    @property
+    def host_tables(self) -> list[Source]:
+        """The weights that stay in host memory."""
+        regions = [entry.fetching.host for entry in self.entries.values() if entry.fetching]
+        return list(dict.fromkeys(source for region in regions for source in region.sources()))

@@ -24,6 +24,7 @@ from jaxship.passes import (
     closing,
     folding,
     highest_precision,
+    hosting,
     joining,
     layouts,
     masking,
@@ -86,6 +87,7 @@ class Transformed:
 def descriptions() -> dict[str, str]:
     """Every pass that an export can name, in order, with what it does."""
     described = {ONE_DEVICE: "Run `shard_map` and `pmap` on one device."}
+    described[hosting.NAME] = hosting.DESCRIPTION
     for each in PASSES:
         if each.listed:
             described[each.name] = each.description

@@ -9,6 +9,7 @@ from jaxship.core import JaxshipError, Source
 from jaxship.features.parsing import ExampleParser
 from jaxship.features.stages import links
 from jaxship.lower.compiled import Compiled
+from jaxship.reference.answers import Reference
 from jaxship.reference.trials import Trials, trials_of
 
 
@@ -41,7 +42,11 @@ def check(
         finite.require_finite_program()
         variables = {source: finite.watched(variable) for source, variable in compiled.variables.items()}
     for trials in trials_by_signature.values():
-        _require_right_when_empty(trials)
+        if trials.entry.fetching and not trials.given:  # Nothing else may need the tables.
+            blank = Reference(trials.entry, compiled, {}, blank_tables=True)
+            _require_right_when_empty(Trials(trials.entry, blank, (), tolerance))
+        else:
+            _require_right_when_empty(trials)
         lone_rows.require_served(trials)
     return Checked(compiled, trials_by_signature, variables)
 

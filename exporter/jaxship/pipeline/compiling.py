@@ -11,17 +11,20 @@ import numpy as np
 from jaxship import passes
 from jaxship.capture import attention, failures
 from jaxship.capture.trace import Trace, capture
-from jaxship.core import Array, JaxshipError, Notify, RequestSpec, TensorSpec, UsageError, dtypes, suggest
+from jaxship.core import Array, JaxshipError, Notify, RequestSpec, Source, TensorSpec, UsageError, dtypes, suggest
 from jaxship.core.model import Model, Signature, all_signatures
 from jaxship.core.names import DEFAULT_SIGNATURE, EXAMPLES_SIGNATURE, seeded_signature
 from jaxship.core.options import CompileOptions
 from jaxship.core.problems import Refusal
+from jaxship.graph.fetching import require_rules
 from jaxship.hlo.gate.findings import Candidate
 from jaxship.ir.records import Program
 from jaxship.jax_compat import exports, self_check
 from jaxship.lower import program
 from jaxship.lower.compiled import Compiled, Convention, Entry, Interface, Padding
-from jaxship.passes import Transformed, joining, masking
+from jaxship.passes import Transformed, hosting, joining, masking
+from jaxship.passes.hosting import Fetching
+from jaxship.passes.variables import Variable
 from jaxship.pipeline import fusing
 from jaxship.pipeline.dump import Dump
 from jaxship.pipeline.features import Features
@@ -91,19 +94,24 @@ def _compile(job: _Job, options: CompileOptions, notify: Notify, spent: Mapping[
         )
     options.buckets.validate([trace.inputs.request for trace in captured.traces.values()])
     text_stages = _text_stages(job, captured.traces)
-    transformed = passes.transform(captured, options, notify, dump.program)
+    hosted = hosting.split(captured, options)
+    transformed = passes.transform(hosted.captured, options, notify, dump.program)
 
     entries = {}
     for name, signature in signatures.items():
-        interface = _with_stages(transformed.captured.traces[name], signature, text_stages[name], features)
+        computed_dtypes = transformed.captured.traces[name].computed_dtypes
+        trace = dataclasses.replace(captured.traces[name], computed_dtypes=computed_dtypes)
+        interface = _with_stages(trace, signature, text_stages[name], features)
         defaults = features.signature_defaults(interface, signature.defaults)
         interface = _with_defaults(interface, defaults, options.fresh_key)
-        entries[name] = _lower_and_judge(interface, transformed, options, dump)
+        entries[name] = _lower_and_judge(interface, hosted.fetching.get(name), transformed, options, dump)
+        require_rules(entries[name])
     features.require_used(entries)
     _require_no_problems(entries, options.settings.target)
 
-    applied = list(transformed.passes)
-    if any(entry.padding.region is not entry.region for entry in entries.values()):
+    applied = [hosting.NAME] if hosted.fetching else []
+    applied += transformed.passes
+    if any(entry.padding.region is not transformed.regions[name] for name, entry in entries.items()):
         applied.append(masking.NAME)
     if any(entry.convention.region is not entry.padding.region for entry in entries.values()):
         applied.append(joining.NAME)
@@ -117,12 +125,24 @@ def _compile(job: _Job, options: CompileOptions, notify: Notify, spent: Mapping[
     return Compiled(
         settings=options.settings,
         entries=entries,
-        variables=transformed.variables,
+        variables=_with_tables(transformed.variables, hosted.variables),
         originals=captured.originals,
         passes=tuple(dict.fromkeys(applied)),
         aliases=model.aliases,
-        approximate=transformed.approximate,
+        approximate=transformed.approximate or hosted.approximate,
     )
+
+
+def _with_tables(variables: Mapping[Source, Variable], tables: Mapping[Source, Variable]) -> dict[Source, Variable]:
+    """The modules' variables and the host's, under distinct names."""
+    joined = dict(variables)
+    taken = {variable.name for variable in variables.values()}
+    for source, table in tables.items():
+        while table.name in taken:
+            table = dataclasses.replace(table, name=f"{table.name}~host")
+        taken.add(table.name)
+        joined[source] = table
+    return joined
 
 
 def _text_stages(job: _Job, traces: Mapping[str, Trace]) -> dict[str, TextStages]:
@@ -135,13 +155,16 @@ def _text_stages(job: _Job, traces: Mapping[str, Trace]) -> dict[str, TextStages
     return stages
 
 
-def _lower_and_judge(interface: Interface, transformed: Transformed, options: CompileOptions, dump: Dump) -> Entry:
+def _lower_and_judge(
+    interface: Interface, fetching: Fetching | None, transformed: Transformed, options: CompileOptions, dump: Dump
+) -> Entry:
     """A signature with its module, which is masked for whatever can be padded."""
     name = interface.trace.name
     target = options.settings.target
     region = transformed.regions[name]
-    padded = padding.plan(interface, region, options)
-    convention = _convention(interface.trace, padded, joins=options.joins)
+    of_the_module = dataclasses.replace(interface, trace=fetching.trace) if fetching else interface
+    padded = padding.plan(of_the_module, region, options)
+    convention = _convention(of_the_module.trace, padded, joins=options.joins)
     for stage, before, after in (
         (masking.NAME, region, padded.region),
         (joining.NAME, padded.region, convention.region),
@@ -155,7 +178,13 @@ def _lower_and_judge(interface: Interface, transformed: Transformed, options: Co
     judged = program.finish(candidate, target, lowered.applied, functools.partial(dump.module, name, "rewrite"))
     dump.judgement(name, target.name, judged.problems)
     return Entry(
-        **vars(interface), region=region, padding=padded, convention=convention, lowered=lowered, judged=judged
+        **vars(interface),
+        region=fetching.whole(region) if fetching else region,
+        fetching=fetching,
+        padding=padded,
+        convention=convention,
+        lowered=lowered,
+        judged=judged,
     )
 
 

@@ -14,6 +14,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, overload
 
+from jaxship.core import progress
 from jaxship.core.model import Model
 from jaxship.core.notices import Notices
 from jaxship.core.options import CompileOptions
@@ -77,12 +78,15 @@ def run(source: Model | SavedModel, output: Release | SingleFile | InMemory, job
 
     # Weights are folded and warmup requests made while they are written, so 64 bits must hold to the end.
     with jax.enable_x64(True) if options.x64 else contextlib.nullcontext():
-        compiled = compiling.compile_model(source, compile_options, job.notices, job.text, job.features)
-        checked = checking.check(
-            compiled, options.examples, options.tolerance, allow_non_finite=options.allow_non_finite
-        )
+        with progress.if_slow("tracing and lowering"):
+            compiled = compiling.compile_model(source, compile_options, job.notices, job.text, job.features)
+        with progress.if_slow("checking the program"):
+            checked = checking.check(
+                compiled, options.examples, options.tolerance, allow_non_finite=options.allow_non_finite
+            )
         if isinstance(output, Release):
-            artifact = packaging.package(checked, compile_options, output, options, job.notices)
+            with progress.if_slow("planning buckets and asking JAX for answers"):
+                artifact = packaging.package(checked, compile_options, output, options, job.notices)
             return publishing.publish(artifact, output, job.notices)
         checked.read_variables()
         if isinstance(output, InMemory):

@@ -92,7 +92,7 @@ def package(
         made = _probes(signature, options, notify) if release.runtime else probes.Probes()
         stored_probes += made.stored
         private_probes += made.private
-        infos |= _signature_infos(signature, made.stored)
+        infos |= _signature_infos(signature, made.stored, compiled)
 
     stored_probes = list(example_methods.with_requests(stored_probes, example_methods.find(entries)))
 
@@ -246,12 +246,13 @@ def _manifest(compiled: Compiled, infos: Mapping[str, SignatureInfo], plan: _Pla
     )
 
 
-def _signature_infos(plan: _SignaturePlan, stored: Sequence[Probe]) -> dict[str, SignatureInfo]:
+def _signature_infos(plan: _SignaturePlan, stored: Sequence[Probe], compiled: Compiled) -> dict[str, SignatureInfo]:
     """The manifest's records of a signature, and of the one that skips its processors."""
     own = plan.trials.entry
     verdicts = {name: MASKED if _is_masked(own, name) else PROVED for name in plan.buckets.edges}
     warm_shapes = plan.buckets.combinations(own.trace.inputs.request, {})
     largest_bytes = max(map(plan.trials.reference.footprint.largest_bytes, warm_shapes), default=None)
+    tables = own.fetching.host.sources() if own.fetching else []
 
     def describe(trials: Trials) -> SignatureInfo:
         entry = trials.entry
@@ -269,6 +270,7 @@ def _signature_infos(plan: _SignaturePlan, stored: Sequence[Probe]) -> dict[str,
             padding=verdicts,
             tokenized=any(isinstance(stage, Tokenizing) for stage in links(entry.pre)) and TEXT in entry.request.inputs,
             lookups=_lookup_infos(entry),
+            host_weights=[compiled.variables[table].name for table in tables],
             batched=plan.queues.dimension if plan.queues else None,
             index_ranges={} if entry.pre else plan.index_ranges,
         )

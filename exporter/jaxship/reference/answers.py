@@ -28,7 +28,7 @@ from jaxship.jax_compat import any_size, exports, jaxprs, meshes
 from jaxship.lower import lowerings
 from jaxship.lower.compiled import Compiled, Entry
 from jaxship.passes import bfloat16_products, quantizing
-from jaxship.reference import ragged
+from jaxship.reference import large_tables, ragged
 from jaxship.reference.nudging import Nudged
 from jaxship_versions import PLATFORM_CHECK
 from jaxship_versions.errors import JaxshipError
@@ -57,9 +57,16 @@ class _Kind(enum.Enum):
 
 
 class Reference:
-    """JAX's answers for one signature. `values` holds the weights that have been read, for all signatures."""
+    """JAX's answers for one signature. `values` holds the weights that have been read, for all signatures.
 
-    def __init__(self, entry: Entry, compiled: Compiled, values: dict[Source, Array]) -> None:
+    With `blank_tables`, large host tables in files are taken to hold zeros, so that they need not be read.
+    """
+
+    def __init__(
+        self, entry: Entry, compiled: Compiled, values: dict[Source, Array], *, blank_tables: bool = False
+    ) -> None:
+        self._blank_tables = blank_tables
+        self._tables = {*compiled.host_tables, *(compiled.variables[table].origin for table in compiled.host_tables)}
         self._entry = entry
         self._trace = entry.trace
         self._variables = compiled.variables
@@ -136,8 +143,14 @@ class Reference:
         return memory.source_of(leaf, "").read()
 
     def _read(self, source: Source) -> Array:
-        if source not in self._values:
+        if source in self._values:
+            return self._values[source]
+        if source not in self._tables or source.nbytes < large_tables.LARGE_BYTES:
             self._values[source] = source.read()
+        elif self._blank_tables and any(leaf is source for _, leaf in trees.flatten(self._trace.own().weights)[0]):
+            self._values[source] = large_tables.blank(source)
+        else:
+            self._values[source] = large_tables.mapped(source)
         return self._values[source]
 
     def _weights(self, region: Region) -> list[Array]:

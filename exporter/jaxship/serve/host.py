@@ -10,6 +10,7 @@ from pathlib import Path
 from jaxship.core import JaxshipError
 from jaxship.formats import SavedModel, layout
 from jaxship.runtime.process import Runtime
+from jaxship.serve.counting import counted
 from jaxship.verification import replay
 
 _LOG = logging.getLogger("jaxship.serve")
@@ -31,7 +32,8 @@ class LoadedVersion:
         self.process = replay.start(self.model, runtime)
         try:
             self.session = self.process.load(folder)
-            replay.warm_up(self.model, self.session)
+            for probe in counted("warming up", self.model.records(layout.WARMUP)):
+                self.session.call(self.model.meta.signature_def[probe.signature], probe.inputs)
         except BaseException:
             self.close()
             raise
