@@ -18,7 +18,7 @@ _KEEP_ZERO = frozenset(
     {"add", "add_any", "sub", "mul", "max", "min", "and", "or", "xor", "abs", "square", "convert_element_type"}
 )
 _ITERATIVE_FUNCTIONS = ("igamma", "igammac", "igamma_grad_a", "regularized_incomplete_beta", "random_gamma")
-_DECOMPOSITIONS = ("eig", "eigh", "svd", "qr", "geqrf", "hessenberg", "schur", "tridiagonal")
+_DECOMPOSITIONS = ("eig", "eigh", "svd", "schur")
 
 
 def mapped(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:

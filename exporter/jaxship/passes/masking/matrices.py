@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxship.ir.records import Operation
+from jaxship.jax_compat import jaxprs
 from jaxship.passes.masking import arrays, mapping
 from jaxship.passes.masking.arrays import Padded
 from jaxship.passes.masking.frame import Frame, NoRule, Rule
@@ -19,6 +20,20 @@ def factor(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequen
     (matrix,) = operands
     if not any(map(frame.is_padded, matrix.shape[-2:])):
         return mapping.iterative(frame, operation, operands)
+    return frame.apply(operation, [_extended(frame, operation, matrix)])
+
+
+def orthogonal_factor(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
+    """Reflections leave a row of zeros alone, so a tall matrix may be padded with those. Pivots would be confused."""
+    matrix = operands[0]
+    rows, columns = matrix.shape[-2:]
+    if not frame.is_padded(rows) and not frame.is_padded(columns):
+        return mapping.iterative(frame, operation, operands)
+    if operation.params.get("pivoting"):
+        raise NoRule(operation, [rows, columns], "a side of a matrix whose columns are pivoted")
+    is_tall = not frame.is_padded(columns) and jaxprs.surely(lambda: rows >= columns)
+    if is_tall:
+        return frame.apply(operation, [frame.fill(matrix, [len(matrix.shape) - 2], 0)])
     return frame.apply(operation, [_extended(frame, operation, matrix)])
 
 
@@ -57,6 +72,10 @@ def permutation(frame: Frame, operation: Operation, operands: list[Padded]) -> S
 RULES: dict[str, Rule] = {
     "cholesky": factor,
     "lu": factor,
+    "hessenberg": factor,
+    "tridiagonal": factor,
+    "qr": orthogonal_factor,
+    "geqrf": orthogonal_factor,
     "triangular_solve": solve,
     "lu_pivots_to_permutation": permutation,
 }
