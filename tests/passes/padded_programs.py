@@ -177,10 +177,6 @@ MASKED = {
     "cholesky": lambda x: jnp.linalg.cholesky(gram(x)),
     "lu": lambda x: (jnp.linalg.solve(gram(x) + x[..., :1], x), jnp.linalg.slogdet(gram(x))[1]),
     "qr": lambda x: (jnp.linalg.qr(gram(x) + x[..., :1]), jnp.linalg.qr(x[..., :3])),
-    "reflected forms": lambda x: (
-        jax.scipy.linalg.hessenberg(gram(x) + x[..., :1]),
-        lax.linalg.tridiagonal(gram(x))[1:3],
-    ),
     "triangular_solve": lambda x: jax.scipy.linalg.solve_triangular(gram(x), x),
     "igamma": lambda x: lax.igamma(x * x + 1, jnp.abs(x)),
     "gradient": lambda x: jax.grad(lambda y: attention(y).var(1).sum())(x),

@@ -295,3 +295,12 @@ def test_every_signature_is_warmed_from_its_example():
             ("other", [1, 1, 1]),
         ]
     )
+
+
+@pytest.mark.long
+def test_the_forms_that_only_our_lowerings_take_at_a_symbolic_size():
+    def fn(a):
+        return jax.scipy.linalg.hessenberg(a), jax.lax.linalg.tridiagonal(a + a.T)[1:3]
+
+    result = export(fn, {"a": "f32[n,n]"}, constraints=["n >= 3"], buckets={"n": [8]}, pad_values={"a": np.nan})
+    assert_close(list(call(result, a=randn(5, 5)).values()), fn(randn(5, 5)), 1e-4)
