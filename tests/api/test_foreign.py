@@ -243,7 +243,7 @@ def test_cost_comes_from_the_lowering_where_nothing_compiles():
         return jax.ffi.ffi_call("mine", x)(x @ x)
 
     export(fn, {"x": "f32[8,8]"}, disabled_checks="custom_call:mine")
-    export(lambda x: x @ x, {"x": "f32[n,n]"})
+    export(lambda x: x @ x, {"x": "f32[n,n]"}, buckets=False)
     costs = [
         jaxship.inspect(path, sizes=sizes)["modules"][0]["cost"] for path, sizes in (("m/1", {}), ("m/2", {"n": 8}))
     ]

@@ -105,7 +105,8 @@ def test_flags_reach_the_passes(monkeypatch):
 
     monkeypatch.setattr(compiling, "compile_model", watched)
     cli("export", TINY, "-o", "m", "--dump", "stages", "--no-fold", "--precision", "highest")
-    assert seen == [CompileOptions(seen[0].settings, dump=Path("stages"), fold=False, precision="highest")]
+    for_a_server = CompileOptions(seen[0].settings, pads=True, joins=True, batching=True)
+    assert seen == [dataclasses.replace(for_a_server, dump=Path("stages"), fold=False, precision="highest")]
     assert any("stablehlo." in file.read_text() for file in Path("stages").glob("*.mlir"))
 
 

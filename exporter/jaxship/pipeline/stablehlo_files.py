@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 
 from jaxship.core import DEFAULT_SIGNATURE, Notify, samples
-from jaxship.core.buckets import Buckets
 from jaxship.formats import Probe, call_module, layout, records
 from jaxship.formats.manifest import Manifest, SignatureInfo, StampInfo
 from jaxship.formats.meta_graph import MetaGraph
@@ -62,7 +61,8 @@ def _graph_bytes(info: SignatureInfo, rewritten: Rewritten, target: Target) -> b
     request = Request(meta.graph, info.request, sent)
     if not stamp.disables(SHAPE_CHECK):
         request.check_shapes()
-    arguments = request.arguments(Buckets()) or [meta.graph.constant(_SPARE_ARGUMENT)]
+    arguments = list(request.inputs.values()) or [meta.graph.constant(_SPARE_ARGUMENT)]
+    arguments[0] = arguments[0].after(*request.checks)
     types = [spec.dtype for spec in info.request.inputs.values()] or [_SPARE_ARGUMENT.dtype]
     callee = call_module.define(meta.graph, rewritten.modules[0], stamp, types, list(info.outputs.values()))
     results = callee.call(meta.graph, DEFAULT_SIGNATURE, arguments)
