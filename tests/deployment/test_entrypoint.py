@@ -41,7 +41,8 @@ def start(deployed, tmp_path):
 
     def start(script, **more):
         program(container["command"][-1], script)
-        command = container["command"] + container["args"]
+        # A shell cannot trap a signal that it inherits as ignored, as SIGINT is where tests run in the background.
+        command = ["env", "--default-signal=INT", *container["command"], *container["args"]]
         return subprocess.Popen(command, env=environment | more, stdout=subprocess.PIPE, text=True)
 
     return start

@@ -63,6 +63,7 @@ prepare_cache() {
 }
 
 keep_pruning() {
+  exec >/dev/null 2>&1 # For good, so that it holds no copy of the output if it outlives the server.
   trap 'kill $!; exit' TERM
   while kill -0 "${$}"; do
     sleep 30 &
@@ -75,7 +76,7 @@ if [ "$other_flags" = "$TF_XLA_FLAGS" ]; then
   echo "TF_XLA_FLAGS names no cache for XLA" >&2
 elif prepare_cache 2>/dev/null; then
   export TF_XLA_FLAGS="$other_flags$cache_flag$folder"
-  keep_pruning >/dev/null 2>&1 &
+  keep_pruning &
   janitor=$!
   run_server "$@"
   # It was stopped, or killed for its memory. Any other failure may come from an entry that only looks whole.
