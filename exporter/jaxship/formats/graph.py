@@ -128,6 +128,10 @@ class Graph:
         """A node that this builder has added, for an attribute or an input that was not known then."""
         return self._state.nodes[name]
 
+    def find(self, name: str) -> NodeDef | None:
+        """The same, or None for a node that came into the graph another way."""
+        return self._state.nodes.get(name)
+
     def unique(self, wish: str) -> str:
         """Reserve a free node name close to `wish`, which may be any text."""
         state = self._state
@@ -341,6 +345,13 @@ class Tensor:
         if dtype == self.dtype:
             return self
         return self.graph.call("Cast", [self], dtype, SrcT=self.dtype, DstT=dtype)
+
+    def before_cast(self) -> Tensor:
+        """The tensor that this one is a cast of, or else itself."""
+        node = self.graph.find(self.node)
+        if node is None or node.op != "Cast" or len(node.input) > 1:
+            return self
+        return Tensor(self.graph, node.input[0], dtypes.from_enum(node.attr["SrcT"].type), self.loop)
 
     def where(self, chosen: Operand, otherwise: Operand) -> Tensor:
         """`chosen` where this tensor is true, and `otherwise` elsewhere. Two constants are taken as `INT`."""

@@ -293,12 +293,18 @@ class _Translation:
         )
 
     def _places(self, indices: Value, count: int) -> Tensor:
-        """A gather's indices into `count` rows, clamped and without their last axis. `table[ids]` takes two nodes."""
+        """A gather's indices into `count` rows, clamped and without their last axis.
+
+        `table[ids]` takes two nodes, and none if a lookup has made ids that are all in range.
+        """
         maker = self._makers.get(indices)
         is_expanded = maker is not None and maker.primitive.name in ("broadcast_in_dim", "reshape")
         if maker is None or not is_expanded or maker.inputs[0].shape != indices.shape[:-1]:
             return _clamped(self._read(indices).reshape(*self._sizes(indices)[:-1]), count - 1)
         ids = self._before_wrapping(maker.inputs[0], count)
+        for name, value in zip(self._request.inputs, self._region.inputs):
+            if value in (ids, maker.inputs[0]) and self._request.id_counts.get(name, math.inf) <= count:
+                return self._request.inputs[name].before_cast().cast(INT)
         if ids is None:
             return _clamped(self._read(maker.inputs[0]), count - 1)
         return self._read(ids).clip(-count, count - 1) % count

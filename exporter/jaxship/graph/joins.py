@@ -1,5 +1,6 @@
 """Joining small inputs on the host, and parting small outputs there, as `passes.joining` has arranged."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,16 +16,28 @@ def joined(request: Request, group: Group, tensors: Sequence[Tensor]) -> Tensor:
     if len(tensors) == 1:
         return tensors[0]
     host = request.shapes.graph
-    dtype = group.spec.dtype
+    dtype = tensors[0].dtype
+    uncast = [tensor.before_cast() for tensor in tensors]
+    if len({tensor.dtype for tensor in uncast}) == 1 and uncast[0].dtype != dtype:
+        return joined(request, group, uncast).cast(dtype)  # One cast serves them all.
+
+    def stacked(parts: Sequence[Tensor]) -> Tensor:
+        return host.call("Pack", parts, dtype, after=request.checks, N=len(parts), T=dtype, axis=group.leading)
+
     if all(len(spec.dims) == group.leading for spec in group.specs):
-        return host.call("Pack", tensors, dtype, after=request.checks, N=len(tensors), T=dtype, axis=group.leading)
+        return stacked(tensors)
 
     flattened = []
-    for tensor, spec, width in zip(tensors, group.specs, group.widths):
-        if len(spec.dims) != group.leading + 1:
-            leading = map(request.size, spec.dims[: group.leading])
-            tensor = tensor.reshape(*leading, width, after=request.checks)
-        flattened.append(tensor)
+    members = zip(tensors, group.specs, group.widths)
+    for further_axes, run in itertools.groupby(members, lambda member: len(member[1].dims) - group.leading):
+        if further_axes == 0:
+            flattened.append(stacked([tensor for tensor, _, _ in run]))
+            continue
+        for tensor, spec, width in run:
+            if further_axes > 1:
+                leading = map(request.size, spec.dims[: group.leading])
+                tensor = tensor.reshape(*leading, width, after=request.checks)
+            flattened.append(tensor)
     operands = [*flattened, np.int32(group.leading)]
     return host.call("ConcatV2", operands, dtype, after=request.checks, N=len(flattened), T=dtype)
 

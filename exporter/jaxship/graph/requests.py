@@ -43,6 +43,8 @@ class Request:
         self.shapes = Shapes(graph.host, spec, tensors)
         self.checks: list[str] = []
         """Nodes that must run before the compiled function."""
+        self.id_counts: Mapping[str, int] = {}
+        """For the inputs that a lookup has made, the number that their ids are known to lie below, from 0."""
         self._graph = graph
         self.inputs = {name: graph.host.tensor(tensors[name], each.dtype) for name, each in spec.inputs.items()}
 

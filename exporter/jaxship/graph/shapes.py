@@ -105,11 +105,13 @@ class Shapes(GraphSizes):
     def _shapes(self) -> dict[str, Tensor]:
         """Each input's shape. One node serves all the inputs of a type."""
         names_by_type: dict[DType, list[str]] = {}
+        tensors = {}
         for name, spec in self._spec.inputs.items():
-            names_by_type.setdefault(spec.dtype, []).append(name)
+            tensors[name] = self.graph.tensor(self._tensors[name], spec.dtype).before_cast()  # It may need no cast.
+            names_by_type.setdefault(tensors[name].dtype, []).append(name)
         shapes: dict[str, Tensor] = {}
         for dtype, names in names_by_type.items():
-            inputs = [self._tensors[name] for name in names]
+            inputs = [tensors[name] for name in names]
             found = self.graph.calls("ShapeN", inputs, [INT] * len(names), N=len(names), T=dtype, out_type=INT)
             shapes.update(zip(names, found))
         return shapes

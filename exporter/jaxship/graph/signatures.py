@@ -72,6 +72,7 @@ def _checked_request(graph: Graph, entry: Entry, inputs: Mapping[str, str], chec
     """The function's inputs, with their shapes checked, in the types that the module takes."""
     request = Request(graph, entry.trace.inputs.request, inputs)
     if entry.pre and entry.pre_fits:
+        request.id_counts = entry.id_counts
         request.checks = checks
     elif not stamp.disables(SHAPE_CHECK):
         request.check_shapes()

@@ -67,6 +67,8 @@ class Interface:
     """The function's inputs that `pre` always gives the same value."""
     pre_fits: bool = False
     """Whether `pre` is known to turn each request that fits it into inputs that fit the function."""
+    id_counts: Mapping[str, int] = field(default_factory=dict)
+    """For each input that `pre` looks up, how many ids there are."""
 
     @property
     def bare_defaults(self) -> dict[str, Array]:

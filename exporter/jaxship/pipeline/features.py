@@ -113,7 +113,13 @@ class Features:
         if before == links(interface.pre):
             return interface
         chain = Chain(before)
-        return dataclasses.replace(interface, pre=chain, post=after, fixed=fixed, pre_fits=chain.results_fit)
+        id_counts = {}
+        for stage in before:
+            if isinstance(stage, Lookups):
+                id_counts |= {name: source.lookup.count for name, source in stage.sources.items()}
+        return dataclasses.replace(
+            interface, pre=chain, post=after, fixed=fixed, pre_fits=chain.results_fit, id_counts=id_counts
+        )
 
     def _kept(self, signature: str, request: RequestSpec) -> dict[str, TensorSpec]:
         """What passes through a signature. One beside the model's own must have the dimensions."""

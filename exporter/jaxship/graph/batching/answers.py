@@ -54,6 +54,23 @@ class Answers:
         """Whether the request with this ticket is one of the first `count` since the model was loaded."""
         return first_ticket < count * self._tickets_per_request
 
+    def is_idle(self, first_ticket: Tensor) -> Tensor:
+        """Whether the latest request to be answered is the one just before that with this ticket."""
+        host = first_ticket.graph
+        latest = self._latest(host)
+        host.initialize_once("AssignVariableOp", [latest, 0], dtype=INT)
+        answered = host.call("ReadVariableOp", [latest], INT, dtype=INT)
+        return (answered + self._tickets_per_request).equals(first_ticket)
+
+    def note_answered(self, first_ticket: Tensor, after: Sequence[str]) -> str:
+        """A node that records for `is_idle` that a request has its answer."""
+        host = first_ticket.graph
+        return host.add("AssignVariableOp", [self._latest(host), first_ticket], after=after, dtype=INT)
+
+    def _latest(self, host: Graph) -> Tensor:
+        attrs = {"dtype": INT, "shape": tensors.shape_proto(()), "shared_name": f"{self.name}_answered"}
+        return host.call("VarHandleOp", [], Opaque.RESOURCE, **attrs)
+
     def store(self, tickets: Tensor, results: Sequence[Tensor]) -> list[str]:
         """In a batch, put each piece of each result in its table. Returns the nodes that must run."""
         graph = tickets.graph

@@ -7,6 +7,7 @@
 
 A request fits no queue if a length is past the last bucket, or if an input that has no rows differs from its default.
 The first requests after a load are warmup's, and each runs alone; `formats.early_requests` says why.
+Where queues are skipped when idle, so does one that arrives after the one before it has been answered.
 Its rows are not there if their batch was cancelled, or has failed.
 
 A node does not run if one of its inputs is on a branch that was not taken, so it is enough to switch one input of each
@@ -68,15 +69,30 @@ class Router:
         count = shapes.scalar(shapes.solved[self._queues.dimension]).after(*self._request.checks)
         if self._queues.lengths or self._queues.shared:
             fits = self._fits()
+            if self._queues.skipped_when_idle:
+                fits = fits & ~self._is_lone(count)
             counts = count.switch(fits.reduce("Any"))
             branches = [*self._when_it_fits(counts.then, fits), self._when_it_does_not(counts.otherwise)]
+        elif self._queues.skipped_when_idle:
+            counts = count.switch(self._is_lone(count) | (~self._may_queue & self._fits_one_batch(count)))
+            branches = [*self._when_it_fits(counts.otherwise, None), self._when_it_does_not(counts.then)]
         else:
             branches = self._when_it_fits(count, None)
         trimmed = []
         for spec, *each in zip(specs, *branches):
             merged = self._host.merge(each)
             trimmed.append(self._request.trim(merged, spec, self._length_buckets, on_host=True))
+        if self._queues.skipped_when_idle:
+            trimmed[0] = trimmed[0].after(self._answers.note_answered(self._first_ticket, [trimmed[0].node]))
         return trimmed
+
+    def _is_lone(self, count: Tensor) -> Tensor:
+        """Whether the request has nobody to share a batch with. Warmup's second round goes to the queues anyway."""
+        is_warmup = self._answers.is_among_the_first(self._first_ticket, 2 * self._queues.early_requests)
+        return self._answers.is_idle(self._first_ticket) & ~is_warmup & self._fits_one_batch(count)
+
+    def _fits_one_batch(self, count: Tensor) -> Tensor:
+        return count <= self._queues.common_sizes[-1]
 
     def _fits(self) -> Tensor:
         """For each queue, whether the request belongs in it."""
