@@ -27,6 +27,7 @@ PARTS = {
     "traffic": "benchmarks.report:under_load",
     "startup": "benchmarks.startup:sections",
     "text": "benchmarks.text:sections",
+    "ranker": "benchmarks.ranker:sections",
     "narrow": "benchmarks.report:narrowed",
     "other": "benchmarks.report:other",
 }

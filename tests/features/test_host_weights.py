@@ -5,7 +5,7 @@ import pytest
 from jax import lax
 
 import jaxship
-from helpers import SPREAD, assert_close, call, export, line_of, long, module_of, python, quick, randn, variables
+from helpers import SPREAD, assert_close, call, export, line_of, long, module_of, python, quick, randn, variables, write
 from jaxship.formats import SavedModel
 from jaxship.formats.graph import HOST
 
@@ -162,3 +162,41 @@ def test_the_exports_memory_does_not_grow_with_the_tables(options):
         return int(python(code)) / 1024
 
     assert peak_mib(2**21) < peak_mib(2**10) + 128
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("framework", ["linen", "nnx", "keras"])
+def test_the_embedding_layers_of_frameworks(framework):
+    ids = np.int32([[0, 36], [5, -1]])
+    params = None
+    if framework == "linen":
+        from flax import linen
+
+        layer = linen.Embed(37, 4, dtype=jnp.bfloat16)
+        params = layer.init(jax.random.key(0), ids)
+        expected = layer.apply(params, ids).astype(np.float32)
+    elif framework == "nnx":
+        from flax import nnx
+
+        layer = nnx.Embed(37, 4, rngs=nnx.Rngs(0))
+        expected = layer(ids)
+    else:
+        import keras
+
+        layer = keras.Sequential([keras.Input((2,), dtype="int32"), keras.layers.Embedding(37, 4)])
+        expected = layer(ids)
+    result = export(layer, {"ids": "i32[b,2]"}, params, host_weights="embedding*", buckets={"b": [4]})
+    assert_close(call(result, ids=ids), expected)
+    assert "37x4" not in str(module_of(result))
+
+
+def test_a_vocabulary_that_is_longer_than_its_table_is_clamped_as_in_jax():
+    def compute(params, short, long):
+        return params["flat"][short] + params["flat"][long]
+
+    write("short.txt", "\n".join(map(str, range(36))))
+    write("long.txt", "\n".join(map(str, range(37))))
+    options = {"vocabulary": {"short": "short.txt", "long": "long.txt"}, "buckets": {"b": [2]}}
+    result = export(compute, {"short": "i32[b]", "long": "i32[b]"}, PARAMS["tables"], host_weights="flat", **options)
+    answer = call(result, short=np.array([b"35", b"?"], object), long=np.array([b"36", b"0"], object))
+    assert_close(answer, jax.jit(compute)(PARAMS["tables"], np.int32([36, 0]), np.int32([37, 1])))

@@ -177,3 +177,51 @@ def test_a_row_that_would_be_empty_alone_stops_the_export():
     model = jaxship.Model(lambda history: history.sum(1), None, {"history": "i64[b,h]"}, preprocess=parse)
     with pytest.raises(jaxship.JaxshipError, match=r"(?s)row 2 of example 1.*h >= 0"):
         jaxship.export(model, "m", examples=[{"x": [record(h=[1, 2]), record()]}])
+
+
+@pytest.mark.long
+def test_bad_records_under_load_fail_no_neighbour(exported):
+    requests = [{"examples": np.array([record(**row(length))], object)} for length in range(9)]
+    requests.append({"examples": np.array([b"\xff\xff"], object)})
+    model = SavedModel(exported)
+    with runtime().load(model.folder) as session:
+        answers, _ = session.traffic(model.meta.signature_def["examples"], requests, 16, 1)
+    assert {(index < 9, is_answered) for index, _, is_answered in answers} == {(True, True), (False, False)}
+
+
+@pytest.mark.long
+def test_pythons_loader_gives_the_same_answer(exported):
+    import tensorflow as tf
+
+    signature = tf.saved_model.load(str(exported.path)).signatures["examples"]
+
+    def send(records):
+        return {name: x.numpy() for name, x in signature(examples=tf.constant(records)).items()}
+
+    for _ in range(6):  # Alone, through the queue, and around it.
+        check(send, [row(3), row(0)])
+
+
+@pytest.mark.long
+def test_the_publish_checks_pass_the_same_model_and_stop_another_vocabulary():
+    ranker("m")
+    ranker("m", max_drift=1e-4, fail_on_breaking=True)
+    with pytest.raises(jaxship.JaxshipError, match="vocabulary of input"):
+        ranker("m", ["b", "a", "c"], max_drift=1e-4)
+
+
+@pytest.mark.long
+def test_records_may_hold_text_for_a_tokenizer():
+    Path("vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "ship", "it"]))
+    Path("v.txt").write_text("x\ny")
+
+    def total(ids, user):
+        return {"total": ids.sum(1) * 1.0 + ids.shape[1] + 100 * user, "best": user % 2}
+
+    options = {"tokenizer": "vocab.txt", "vocabulary": {"user": "v.txt"}, "labels": {"best": ["even", "odd"]}}
+    options |= {"pass_through": {"key": "string[b]"}, "tf_example": True, "buckets": {"b": [2], "s": [8]}}
+    result = export(total, {"ids": "i32[b,s]", "user": "i32[b]"}, constraints=["s <= 8"], verify=True, **options)
+    records = [record(text=["ship it"], user=["y"], key=["k"]), record(text=["it"], user=["x"], key=["l"])]
+    answer = call(result, examples=np.array(records, object), signature="examples")
+    expected = {"total": [220, 114], "best": [b"even", b"odd"], "key": [b"k", b"l"]}
+    assert {name: x.tolist() for name, x in answer.items()} == expected
