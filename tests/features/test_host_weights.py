@@ -90,7 +90,7 @@ def test_a_scalar_id_and_ids_sent_as_floats():
         assert_close(call(result, user=user, items=items), jax.jit(compute)(table, user, items))
 
 
-@pytest.mark.parametrize(("dtype", "error"), [long("bfloat16", 0.02), long("float16", 0.002), ("int8", 0.02)])
+@pytest.mark.parametrize(("dtype", "error"), [long("bfloat16", 0.02), long("float16", 0.002), long("int8", 0.02)])
 def test_tables_are_stored_in_fewer_bits(dtype, error):
     def compute(params, ids):
         return params["tables"]["flat"][ids]
@@ -200,3 +200,12 @@ def test_a_vocabulary_that_is_longer_than_its_table_is_clamped_as_in_jax():
     result = export(compute, {"short": "i32[b]", "long": "i32[b]"}, PARAMS["tables"], host_weights="flat", **options)
     answer = call(result, short=np.array([b"35", b"?"], object), long=np.array([b"36", b"0"], object))
     assert_close(answer, jax.jit(compute)(PARAMS["tables"], np.int32([36, 0]), np.int32([37, 1])))
+
+
+@quick
+@pytest.mark.parametrize("dtype", [None, "int8"])
+def test_nan_in_a_host_table_stops_the_export(dtype):
+    table = randn(37, 8)
+    table[20, 3] = np.nan
+    with pytest.raises(jaxship.JaxshipError, match="NaN in weight 'table'"):
+        export(lambda p, x: p["table"][x], {"x": "i32[b]"}, {"table": table}, host_weights="table", weights_dtype=dtype)

@@ -155,6 +155,7 @@ def test_a_length_that_may_not_be_zero_fails_each_empty_row():
         call(result, examples=records, signature="examples")
 
 
+@pytest.mark.long
 def test_a_preprocessor_hands_a_value_to_the_postprocessor():
     import tensorflow as tf
 
@@ -225,3 +226,21 @@ def test_records_may_hold_text_for_a_tokenizer():
     answer = call(result, examples=np.array(records, object), signature="examples")
     expected = {"total": [220, 114], "best": [b"even", b"odd"], "key": [b"k", b"l"]}
     assert {name: x.tolist() for name, x in answer.items()} == expected
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("options", [{"no_buckets": True}, {"buckets": {"b": [2], "h": [2], "k": [2]}}])
+def test_two_lengths_and_an_output_along_one_survive_retargeting(options):
+    def attend(table, seen, liked):
+        logits = table[seen * 7 % 4].sum(-1) * (1 + table[liked].sum((1, 2)))[:, None]
+        return {"weights": jnp.exp(logits) / jnp.exp(logits).sum(1, keepdims=True)}
+
+    table = PARAMS["items"] / 4
+    inputs = {"seen": "i64[b,h]", "liked": "i32[b,k]"}
+    result = export(attend, inputs, table, tf_example=True, host_weights="*", target="tf-2.17", **options)
+    result = jaxship.retarget(result.path, "newer", target="tf-2.18")
+    rows = [{"seen": [1, 2, -7, 4, 5], "liked": []}, {"seen": [3], "liked": [2, -1, 9]}, {"seen": [], "liked": [0]}]
+    answer = call(result, examples=np.array([record(**each) for each in rows], object), signature="examples")
+    for weights, each in zip(answer["weights"], rows, strict=True):
+        expected = jax.jit(attend)(table, np.int32([each["seen"]]), np.int32([each["liked"]]))["weights"][0]
+        assert_close(weights, np.pad(expected, (0, 5 - len(expected))))

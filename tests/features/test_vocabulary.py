@@ -26,7 +26,7 @@ def words(name="words.txt", entries=WORDS):
 def test_ids_are_those_of_keras_at_any_rank(release, buckets):
     import keras
 
-    inputs = {"one": "i32[]", "many": "i64[b,2,2]"}
+    inputs = {"one": "string[]", "many": "i64[b,2,2]"}
     vocabulary = {"one": words(), "many": words("copy.txt")}
     options = {"vocabulary": vocabulary, "unknown_buckets": buckets, "target": release, "verify": True}
     result = export(lambda one, many: {"first": one, "rest": many}, inputs, **options)
@@ -101,6 +101,7 @@ def test_ten_million_entries_export_without_tensorflow_and_load():
     assert call("m", x=strings(["item-9999999", "item-0"]))["output_0"].tolist() == [10**7 + 1, 2]
 
 
+@pytest.mark.long
 def test_one_changed_entry_is_drift():
     def publish(base, entries, **options):
         table = np.arange(5001, dtype=np.float32)

@@ -18,6 +18,7 @@ from jaxship.features.lookup import Lookup
 from jaxship.features.parsing import ExampleParser
 from jaxship.features.stages import Chain, Keeping, LookedUp, Lookups, Returning, links
 from jaxship.features.vocabulary import Vocabulary
+from jaxship.formats.graph import INT32
 from jaxship.lower.compiled import Interface, Stage
 from jaxship.text.inputs import Tokenizing, takes_ids
 from jaxship_versions.options import FeatureOptions
@@ -64,6 +65,7 @@ class Features:
         layers = {}
         for name, signature in all_signatures(model).items():
             signatures[name], layers[name] = _without_lookup_layers(signature, notify)
+            signatures[name] = self._on_ids(signatures[name])
         if self.tf_example:
             for name in (EXAMPLES_SIGNATURE, *EXAMPLE_METHODS):
                 if name in (*signatures, *model.aliases):
@@ -71,6 +73,16 @@ class Features:
             signatures[EXAMPLES_SIGNATURE] = _for_records(signatures[DEFAULT_SIGNATURE], model, notify, tokenizes)
             layers[EXAMPLES_SIGNATURE] = layers[DEFAULT_SIGNATURE]
         return signatures, dataclasses.replace(self, layers=layers)
+
+    def _on_ids(self, signature: Signature) -> Signature:
+        """The signature with 32-bit ids for each input that has a vocabulary, and is declared as clients send it."""
+        inputs = dict(signature.inputs)
+        for name, declared in signature.inputs.items():
+            if name in self.lookups and isinstance(declared, str):
+                spec = specs.parse_spec(declared)
+                if spec.dtype == dtypes.STRING:
+                    inputs[name] = str(TensorSpec(INT32, spec.dims))
+        return dataclasses.replace(signature, inputs=inputs)
 
     def takes_records(self, name: str) -> bool:
         """Whether a signature is the one that `tf_example` adds."""
@@ -113,7 +125,7 @@ class Features:
         if before == links(interface.pre):
             return interface
         chain = Chain(before)
-        id_counts = {}
+        id_counts: dict[str, int] = {}
         for stage in before:
             if isinstance(stage, Lookups):
                 id_counts |= {name: source.lookup.count for name, source in stage.sources.items()}
