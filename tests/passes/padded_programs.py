@@ -61,6 +61,22 @@ def attention(x):
     return jax.nn.softmax(x @ W @ x.mT) @ x
 
 
+def unpooled(*arguments):
+    return jax.grad(lambda x: jnp.sin(pooled(*arguments)(x)).sum())
+
+
+def routed(x):
+    """Each position goes through one of four matrices."""
+
+    def of_a_row(y):
+        experts = y.argmax(-1)
+        order = jnp.argsort(experts)
+        matrices = KERNEL.transpose(2, 0, 1)[:4]
+        return lax.ragged_dot(y[order], matrices, jnp.bincount(experts, length=4))[jnp.argsort(order)]
+
+    return lax.map(of_a_row, x)
+
+
 def ties(x):
     return jnp.where(x > 1, jnp.inf, jnp.where(x < -0.5, -jnp.inf, jnp.round(x)))
 
@@ -137,6 +153,9 @@ MASKED = {
     "reduce_window_max": pooled(-np.inf, lax.max, 2, 1),
     "reduce_window_min": pooled(np.inf, lax.min, 3, 3, window_dilation=(1, 2, 1)),
     "reduce_window": pooled(1.0, lambda p, q: p * q, 3, 1),
+    "select_and_scatter_add": unpooled(-np.inf, lax.max, 2, 2, "VALID"),
+    "gradient of strided windows": unpooled(-np.inf, lax.max, 3, 2),
+    "gradient of windows with gaps": unpooled(np.inf, lax.min, 2, 3),
     "a window's own identity": lambda x: pooled(lax.optimization_barrier(1.0), lambda p, q: p * q, 3, 1)(x),
     "one whole window": lambda x: lax.reduce_window(x, 0.0, lax.add, (1, x.shape[1], 1), (1, 1, 1), "VALID"),
     "gather": rowwise(lambda y: [y.at[wild(y[:, 0])].get(mode=mode) for mode in ("clip", "fill", "promise_in_bounds")]),

@@ -20,7 +20,7 @@ from jaxship.jax_compat import dimensions
 from jaxship.passes import masking
 from jaxship.passes.masking import interpreter, mapping
 from jaxship.passes.masking.rooms import Rooms
-from passes.padded_programs import MAPPED, MASKED, POISONS, Masked, W, answer, assert_starts_with, poisoned
+from passes.padded_programs import MAPPED, MASKED, POISONS, Masked, W, answer, assert_starts_with, poisoned, routed
 
 PROGRAMS = MAPPED | MASKED
 
@@ -136,6 +136,7 @@ def through_a_ref(x):
         (lambda x: x + jax.random.normal(jax.random.key(0), x.shape[1:]), "in the shape of a random draw"),
         (lambda x: jnp.linalg.eigvalsh(x @ x.mT), "used by eigh"),
         (lambda x: lax.conv(x.mT, x[:1].mT, (1,), "SAME"), "the size of a window"),
+        (lambda x: x.at[:, 0].apply(lambda y: y * x.shape[1]), "used as a number inside scatter"),
     ],
 )
 def test_what_has_no_rule_is_named_with_its_line(fn, verb):
@@ -170,6 +171,63 @@ def test_a_ref_is_not_padded_but_may_hold_what_was_masked():
 )
 def test_a_mask_is_added_only_where_it_is_needed(fn, masks):
     assert Masked(fn, "s").count("select_n") == masks
+
+
+@pytest.mark.long
+def test_experts_take_only_true_positions():
+    check(routed, (3, 5, 8))
+
+
+@quick
+def test_a_size_has_64_bits_under_x64():
+    def fn(x):
+        return jnp.asarray(x.shape[1] ** 3)
+
+    with jax.enable_x64(True):
+        assert Masked(fn, "s", constraints=())(randn(1, 2048, 4), s=2000) == [2000**3]
+
+
+@pytest.mark.long
+def test_top_k_ranks_only_elements_however_much_room_its_count_has():
+    def fn(x):
+        return lax.top_k(x.mT - 9, x.shape[1] % 16)
+
+    x = randn(1, 5, 4)
+    program = Masked(fn, "s", constraints=["s % 16 <= s"])
+    assert_starts_with(program(poisoned(x, (1, 8, 4), np.nan), s=5), answer(fn, x))
+
+
+@quick
+def test_the_rules_work_where_the_user_forbids_promotion():
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        assert Masked(lambda x: jnp.take_along_axis(x, x.argmax(1, keepdims=True), 1), "s").masked.sizes == ("s",)
+
+
+@quick
+def test_a_branch_that_every_row_takes_stays_one_switch():
+    def fn(x):
+        def turn(y, choice):
+            return lax.switch(choice, [jnp.sin, jnp.cos, jnp.tanh], y), None
+
+        return lax.scan(turn, x, np.int32([2, 0]))[0].mean(1)
+
+    assert Masked(fn, "s", by_row=True).count("cond") == 1
+    check_by_row(fn, (5,))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("edges", "levels"), [("SAME", 5), ("VALID", 2)])
+def test_a_feature_map_is_flattened_with_no_more_room_than_its_bucket_gives(edges, levels):
+    def fn(x):
+        for _ in range(levels):
+            x = lax.reduce_window(x, 0.0, lax.add, (1, 2, 2), (1, 2, 2), edges)
+        return x.reshape(x.shape[0], -1)
+
+    x = randn(1, 37, 70)
+    padded = poisoned(x, (1, 96, 128), np.nan)
+    results = Masked(fn, "hw", spec="f32[b,h,w]", constraints=("h >= 8", "w >= 8"))(padded, h=37, w=70)
+    assert_starts_with(results, answer(fn, x))
+    assert results[0].shape == jax.eval_shape(fn, padded).shape
 
 
 SIZES = st.recursive(

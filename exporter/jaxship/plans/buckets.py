@@ -236,7 +236,10 @@ def _share_out(free: Sequence[_Dimension], most_shapes: int) -> None:
         row_count = max((each.count for each in rows), default=0)
         length_count = max((each.count for each in lengths), default=0)
         first, second = (lengths, rows) if length_count < row_count * _LENGTHS_PER_ROW_BUCKET else (rows, lengths)
-        if not grow(first) and not grow(second):
+        if grow(first):
+            continue
+        # Lengths may be too many to have a second bucket each. Then as many have one as can.
+        if not any(grow([each]) for each in lengths if each.count == 1) and not grow(second):
             return
 
 

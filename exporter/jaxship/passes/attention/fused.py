@@ -70,7 +70,9 @@ class _Kernel:
             size = self._sizes[label]
             return size == self._sizes[found.key_axis], size if isinstance(size, int) else math.inf
 
-        queries = sorted(free, key=length)[-1:]
+        # Padding cannot lie among the heads that share a key, so every axis that may be padded goes with the queries.
+        longest = sorted(free, key=length)[-1:]
+        queries = [label for label in free if label in longest or not isinstance(self._sizes[label], int)]
         heads = [label for label in shared[-1:] if isinstance(self._sizes[label], int)]
         batch = [label for label in shared if label not in heads]
         return _Roles(batch, heads, [label for label in free if label not in queries], queries)

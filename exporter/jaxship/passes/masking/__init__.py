@@ -7,7 +7,8 @@ Where requests are merged, each row has sizes of its own. The rules are then app
 the result over the rows, so no rule needs to know.
 """
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,7 +68,7 @@ def mask(region: Region, inputs: Inputs, variables: Sequence[str], rows: Rows | 
         region.input_specs(),
         [jax.ShapeDtypeStruct(size_shape, INDEX) for _ in variables],
     ]
-    with meshes.without_a_mesh(), shardings.uneven(), any_size.standing_in():
+    with meshes.without_a_mesh(), shardings.uneven(), any_size.standing_in(), _usual_promotion():
         closed = jax.make_jaxpr(program.of_one_size if rows is None else program.by_row)(*specs)
 
     _, _, is_used = jaxprs.prune(closed)
@@ -82,6 +83,13 @@ def mask(region: Region, inputs: Inputs, variables: Sequence[str], rows: Rows | 
     sizes = {name: value for name, value, used in zip(variables, traced.inputs[-len(variables) :], needs_size) if used}
     masked = Region([*own_inputs, *sizes.values()], traced.operations, traced.outputs, region.nested_weights)
     return Masked(masked, tuple(sizes))
+
+
+@contextlib.contextmanager
+def _usual_promotion() -> Iterator[None]:
+    """The rules mix ranks and types as NumPy does, even if the user has forbidden that in their own code."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 class _Program:

@@ -42,6 +42,8 @@ class Padded:
     """What its padding is known to hold."""
     known: np.ndarray | None = None
     """Its elements, if it is a small constant."""
+    is_common: bool = False
+    """Whether it is known to be the same in every row, as what follows from weights and constants is."""
 
     @property
     def dtype(self) -> Any:

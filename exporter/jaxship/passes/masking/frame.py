@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxship.core import DType
 from jaxship.core.dims import Arithmetic, Size
 from jaxship.ir.records import Operation, Region
 from jaxship.jax_compat import axes, dimensions
@@ -60,17 +61,24 @@ class Frame:
         """False on a turn or in a branch whose results are thrown away, so that no loop may run. None means true."""
         self._variables = variables
         self._run = run
-        self._sizes: dict[Size, Array] = {}
+        self._sizes: dict[tuple[Size, DType], Array] = {}
         self._masks: dict[tuple[Size, Size], Array] = {}
 
-    def run_inside(self, region: Region, arguments: Sequence[Any], live: Array | None = None) -> list[Any]:
-        """The results of a body that JAX is tracing. It can use this frame's values, but must leave none here."""
+    def run_inside(
+        self, region: Region, arguments: Sequence[Any], live: Array | None = None, common: Sequence[bool] = ()
+    ) -> list[Any]:
+        """The results of a body that JAX is tracing. It can use this frame's values, but must leave none here.
+
+        `common` says, for its first few arguments, whether each is the same in every row.
+        """
         inner = copy.copy(self)
         inner._sizes = dict(self._sizes)
         inner._masks = dict(self._masks)
         if live is not None:
             inner.live = live if self.live is None else live & self.live
         padded = [Padded(array, value.shape) for array, value in zip(arguments, region.inputs, strict=True)]
+        for x, is_common in zip(padded, common):
+            x.is_common = is_common
         return [result.array for result in self._run(inner, region, padded)]
 
     def run_inline(self, region: Region, arguments: Sequence[Padded]) -> list[Padded]:
@@ -83,20 +91,20 @@ class Frame:
     def padded_axes(self, x: Padded, among: Iterable[int] | None = None) -> list[int]:
         return [axis for axis in (range(len(x.shape)) if among is None else among) if self.is_padded(x.shape[axis])]
 
-    def size(self, size: Size) -> Array:
-        """The true value of a size, as a scalar."""
+    def size(self, size: Size, dtype: DType = INDEX) -> Array:
+        """The true value of a size, as a scalar. It is computed in `dtype` throughout."""
         size = self.rooms.for_one_row(size)
         if not dimensions.is_symbolic(size):
-            return jnp.asarray(size, INDEX)
-        if size not in self._sizes:
-            value = dimensions.evaluate(size, lambda name: self._variable(name, size), TRACED)
-            self._sizes[size] = lax.convert_element_type(value, INDEX)
-        return self._sizes[size]
+            return jnp.asarray(size, dtype)
+        if (size, dtype) not in self._sizes:
+            value = dimensions.evaluate(size, lambda name: self._variable(name, size).astype(dtype), TRACED)
+            self._sizes[size, dtype] = lax.convert_element_type(value, dtype)
+        return self._sizes[size, dtype]
 
     def _variable(self, name: str, within: Size) -> Array:
         if name in self._variables:
             return self._variables[name]
-        return jnp.asarray(rooms.symbol(name, within)).astype(INDEX)
+        return jnp.asarray(rooms.symbol(name, within))
 
     def is_real(self, size: Size, length: Size) -> Array:
         """For each of `length` places, whether it lies before the true size."""
@@ -144,7 +152,7 @@ class Frame:
         """Apply the operation itself, with a room for each size among its parameters, and others `changed`."""
         params = dict(operation.params)
         for key, value in params.items():
-            if key not in changed and _has_sizes(value):
+            if key not in changed and sizes_in(value):
                 params[key] = self._with_rooms(value)
         return dataclasses.replace(operation, params=params | changed).apply(operands)
 
@@ -171,7 +179,3 @@ def sizes_in(value: object) -> list[Size]:
     if isinstance(value, tuple | list):
         return [size for item in value for size in sizes_in(item)]
     return [value] if dimensions.is_symbolic(value) else []
-
-
-def _has_sizes(value: object) -> bool:
-    return bool(sizes_in(value))

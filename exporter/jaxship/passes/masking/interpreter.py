@@ -60,9 +60,9 @@ class Interpreter:
 
         def read(value: Value) -> Padded:
             if value.source is not None:
-                return Padded(self._weights[value.source], value.shape)
+                return Padded(self._weights[value.source], value.shape, is_common=True)
             if value.constant is not None:
-                return Padded(value.constant, value.shape, known=_small(value))
+                return Padded(value.constant, value.shape, known=_small(value), is_common=True)
             return values[value]
 
         for operation in region.operations:
@@ -78,7 +78,9 @@ class Interpreter:
         if not is_affected and not self._needs_a_guard(frame, operation):
             results = operation.apply([x.array for x in operands])
             known = _folded(operation, operands)
-            return [Padded(array, value.shape, known=known) for array, value in zip(results, operation.outputs)]
+            is_common = all(x.is_common for x in operands) and not operation.eqn.effects
+            shapes = [value.shape for value in operation.outputs]
+            return [Padded(array, shape, known=known, is_common=is_common) for array, shape in zip(results, shapes)]
 
         try:
             with jaxprs.traced_at(operation.eqn, operation.traceback):
@@ -90,12 +92,20 @@ class Interpreter:
     def _by_rule(self, frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
         name = operation.primitive.name
         if name in RULES:
+            if name not in loops.RULES:
+                self._require_a_plain_function(operation)
             return RULES[name](frame, operation, operands)
         callee = jaxprs.callee(operation)
         inside = control_flow.definition(operation) if callee is None else builder.inside(operation, callee)
         if inside is not None:
             return frame.run_inline(inside, operands)
         return mapping.mapped(frame, operation, operands)
+
+    def _require_a_plain_function(self, operation: Operation) -> None:
+        """The function with which a scatter or a reduction combines elements is kept, so it would see padded sizes."""
+        padded = [size for size in self._sizes_in_jaxprs(operation) if self._rooms.is_padded(size)]
+        if padded:
+            raise NoRule(operation, padded, f"used as a number inside {operation.primitive.name}")
 
     def _in_its_room(self, result: Any, value: Value) -> Padded:
         padded = result if isinstance(result, Padded) else Padded(result, value.shape)
@@ -110,7 +120,10 @@ class Interpreter:
         return sizes + self._sizes_in_params(operation)
 
     def _sizes_in_params(self, operation: jaxprs.Application) -> list[Any]:
-        sizes = sizes_in(list(operation.params.values()))
+        return sizes_in(list(operation.params.values())) + self._sizes_in_jaxprs(operation)
+
+    def _sizes_in_jaxprs(self, operation: jaxprs.Application) -> list[Any]:
+        sizes = []
         for jaxpr in jaxprs.nested(operation):
             if jaxpr not in self._sizes_inside:
                 inside = []

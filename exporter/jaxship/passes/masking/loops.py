@@ -29,10 +29,12 @@ def scan(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence
     stacks = given[first_stack:]
     room = frame.rooms.of(length)
     turns = frame.is_real(length, room) if frame.is_padded(length) else None
+    is_common = [x.is_common for x in operands]
+    is_common[body.first_carried : first_stack] = [False] * body.carried
 
     def turn(state: list[Any], row: tuple[list[Any], Array | None]) -> tuple[list[Any], list[Any]]:
         items, is_real = row
-        results = frame.run_inside(body.region, [*constants, *state, *items], is_real)
+        results = frame.run_inside(body.region, [*constants, *state, *items], is_real, is_common)
         new_state = results[: body.carried]
         if is_real is not None:
             new_state = [_chosen(is_real, new, old) for new, old in zip(new_state, state)]
@@ -52,7 +54,9 @@ def while_loop(frame: Frame, operation: Operation, operands: list[Padded]) -> Se
 
     def run(part: Body, state: list[Any], live: Array | None = None) -> list[Any]:
         current = [*given[:first_carried], *state]
-        return frame.run_inside(part.region, [current[position] for position in part.operands], live)
+        arguments = [current[position] for position in part.operands]
+        is_common = [position < first_carried and operands[position].is_common for position in part.operands]
+        return frame.run_inside(part.region, arguments, live, is_common)
 
     def goes_on(state: list[Any]) -> Array:
         (answer,) = run(condition, state)
@@ -79,7 +83,7 @@ def cond(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence
     bodies = control_flow.bodies(operation)
 
     def branch(body: Body, live: Array | None = None) -> list[Any]:
-        return frame.run_inside(body.region, given, live)
+        return frame.run_inside(body.region, given, live, [x.is_common for x in operands[1:]])
 
     branches = [functools.partial(branch, body) for body in bodies]
     platforms = operation.params.get("branches_platforms")
@@ -88,7 +92,7 @@ def cond(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence
         for names, each in zip(platforms, branches, strict=True):
             by_platform |= dict.fromkeys(names or ["default"], each)
         return list(lax.platform_dependent(**by_platform))
-    if frame.rooms.rows is None:
+    if frame.rooms.rows is None or operands[0].is_common:
         return list(lax.switch(index, branches))
 
     # Rows of different sizes may choose differently. Each branch runs if a row has chosen it.

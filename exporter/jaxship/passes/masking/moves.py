@@ -15,9 +15,9 @@ from jaxship.passes.masking.frame import Frame, Rule, scalar
 
 
 def size_as_value(frame: Frame, operation: Operation, _: list[Padded]) -> Sequence[Any]:
-    """The result keeps JAX's type for a size, which is a weak one."""
-    size = frame.size(operation.params["dim"])
-    return [lax.full_like(jnp.asarray(0), size)]
+    """The result keeps JAX's type for a size, which is a weak one, and has 64 bits under x64."""
+    like = jnp.asarray(0)
+    return [lax.full_like(like, frame.size(operation.params["dim"], like.dtype))]
 
 
 def reverse(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:

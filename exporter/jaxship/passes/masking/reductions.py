@@ -11,7 +11,7 @@ from jaxship.ir.records import Operation
 from jaxship.jax_compat import jaxprs
 from jaxship.passes.masking import arrays
 from jaxship.passes.masking.arrays import Padded
-from jaxship.passes.masking.frame import Frame, Rule
+from jaxship.passes.masking.frame import Frame, NoRule, Rule
 
 
 def _zero(dtype: Any) -> np.ndarray:
@@ -80,10 +80,27 @@ def contraction(frame: Frame, operation: Operation, operands: list[Padded]) -> S
     return frame.apply(operation, [frame.fill(x, own, 0) for x, own in zip(operands, contracted, strict=True)])
 
 
+def grouped_contraction(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
+    """Each group of rows has a matrix of its own. The groups start at the first row, so they need no mask."""
+    left, right, group_sizes = operands
+    numbers = operation.params["ragged_dot_dimension_numbers"]
+    contracted, _batch = numbers.dot_dimension_numbers
+    others = [*group_sizes.shape, *right.shape, *(left.shape[axis] for axis in contracted[0])]
+    if any(map(frame.is_padded, others)):
+        raise NoRule(operation, others)
+    # A product with another group's rows may be computed, and then multiplied by zero.
+    rows = frame.fill(left, numbers.lhs_ragged_dimensions, 0)
+    return frame.apply(operation, [rows, right.array, group_sizes.array])
+
+
 def attention(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
     """cuDNN's kernel takes each row's lengths. It may still multiply what lies past them by zero."""
     length_axis = 1
+    head_axis = 2
     query, key, value, *rest = operands
+    group = query.shape[head_axis] // key.shape[head_axis]
+    if frame.is_padded(group) and key.shape[head_axis] != 1:
+        raise NoRule(operation, [group], "the number of heads that share a key")
     biases = rest[:1] if operation.params["biased"] else []
     lengths = [x.array for x in rest[len(biases) :]]
     filled = [frame.fill(x, [length_axis], 0) for x in (query, key, value)]
@@ -106,5 +123,6 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp"), cumulative),
     "reduce": general_reduction,
     "dot_general": contraction,
+    "ragged_dot_general": grouped_contraction,
     "cudnn_attention": attention,
 }

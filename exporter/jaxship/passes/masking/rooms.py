@@ -5,7 +5,9 @@ A size that grows with the padded variables is its own room. One that may shrink
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Set
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence, Set
 from typing import NamedTuple
 
 import jax
@@ -25,6 +27,14 @@ class _Range(NamedTuple):
 
     low: Size
     high: Size
+
+
+class _Addend(NamedTuple):
+    """A size that no padding changes, times the distances of some factors from the ends of their ranges."""
+
+    coefficient: Size
+    distances: tuple[int, ...]
+    """The place of each of those factors in a list."""
 
 
 class Rooms:
@@ -65,8 +75,7 @@ class Rooms:
 
     def _range_of_sum(self, size: Size) -> _Range:
         terms = dimensions.terms(size)
-        ranges = [self._range_of_term(term, size) for term in terms]
-        by_terms = _Range(sum(each.low for each in ranges), sum(each.high for each in ranges))
+        by_terms = self._range_of_polynomial(terms, size)
         padded_terms = [term for term in terms if self.is_padded(term.size)]
         if by_terms.high == size or len(padded_terms) < 2:
             return by_terms
@@ -84,13 +93,38 @@ class Rooms:
         choose = jaxprs.max_dim if takes_the_larger else jaxprs.min_dim
         return _Range(choose(first.low, second.low), choose(first.high, second.high))
 
-    def _range_of_term(self, term: Term, within: Size) -> _Range:
-        if not self.is_padded(term.size):
-            return _Range(term.size, term.size)
-        low, high = functools.reduce(_product, [self._range_of_factor(factor, within) for factor in term.factors])
-        if term.coefficient > 0:
-            return _Range(term.coefficient * low, term.coefficient * high)
-        return _Range(term.coefficient * high, term.coefficient * low)
+    def _range_of_polynomial(self, terms: Sequence[Term], within: Size) -> _Range:
+        """The range of a sum of products, whose factors may be negative, as `-h // 2` is in the size of an image.
+
+        Each padded factor is written as one end of its range, plus or minus a distance. Once that is multiplied out,
+        each product of distances lies between 0 and the product of their widths. So no two sizes need to be compared,
+        which takes JAX a time that is exponential in their depth.
+        """
+        factors = list(dict.fromkeys(factor for term in terms for factor in term.factors))
+        ranges = [self._range_of_factor(factor, within) for factor in factors]
+        coefficients: dict[tuple[int, ...], Size] = defaultdict(int)  # By the factors whose distances they multiply.
+        for term in terms:
+            addends = [self._addends(place, ranges[place]) for place in map(factors.index, term.factors)]
+            for chosen in itertools.product(*addends):
+                places = sorted(place for addend in chosen for place in addend.distances)
+                coefficients[tuple(places)] += term.coefficient * math.prod(addend.coefficient for addend in chosen)
+
+        low = high = coefficients.pop(())
+        for distances, coefficient in coefficients.items():
+            widest = math.prod(ranges[place].high - ranges[place].low for place in distances)
+            positive_part = at_least(coefficient, 0)
+            high += positive_part * widest
+            low += (coefficient - positive_part) * widest
+        return _Range(low, high)
+
+    def _addends(self, place: int, of_factor: _Range) -> list[_Addend]:
+        """A factor as an end of its range that does not move with the padding, and its distance from there."""
+        low, high = of_factor
+        if low == high:
+            return [_Addend(low, ())]
+        if self.is_padded(low):
+            return [_Addend(high, ()), _Addend(-1, (place,))]
+        return [_Addend(low, ()), _Addend(1, (place,))]
 
     def _range_of_factor(self, factor: Factor, within: Size) -> _Range:
         if not factor.operands:
@@ -124,12 +158,6 @@ def at_least(size: Size, least: Size) -> Size:
     if jaxprs.surely(lambda: size >= least):
         return size
     return jaxprs.max_dim(size, least)
-
-
-def _product(first: _Range, second: _Range) -> _Range:
-    if jaxprs.surely(lambda: first.low >= 0 and second.low >= 0):
-        return _Range(first.low * second.low, first.high * second.high)
-    return _over_corners(lambda left, right: left * right, first, second)
 
 
 def _over_corners(function: Callable[[Size, Size], Size], first: _Range, second: _Range) -> _Range:

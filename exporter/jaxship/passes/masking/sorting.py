@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxship.ir.records import Operation
+from jaxship.jax_compat import jaxprs
 from jaxship.passes.masking import arrays
 from jaxship.passes.masking.arrays import Padded
 from jaxship.passes.masking.frame import Frame, NoRule, Rule
@@ -34,9 +35,11 @@ def top_k(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequenc
     (x,) = operands
     axis = operation.params["axis"]
     count = frame.rooms.of(operation.params["k"])
+    if not jaxprs.surely(lambda: count <= x.array.shape[axis]):  # A room may be larger than any true size is.
+        count = jaxprs.min_dim(count, x.array.shape[axis])
 
     def ranked(keys: Array) -> list[Array]:
-        return frame.apply(operation, [arrays.lengthened(keys, axis, count)])
+        return frame.apply(operation, [keys], k=count)
 
     if not frame.is_padded(x.shape[axis]):
         return ranked(x.array)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxship.core.dims import Size
 from jaxship.ir.records import Operation
-from jaxship.passes.masking import moves, reductions, rooms
+from jaxship.passes.masking import arrays, moves, reductions, rooms
 from jaxship.passes.masking.arrays import Padded
 from jaxship.passes.masking.frame import Frame, NoRule, Rule, scalar
 
@@ -47,16 +47,13 @@ def _prepare(frame: Frame, operation: Operation, x: Padded, sweeps: Sequence[_Sw
     for sweep in sweeps:
         if any(map(frame.is_padded, (sweep.span, sweep.stride, sweep.dilation))):
             raise NoRule(operation, (sweep.span, sweep.stride, sweep.dilation), "the size of a window")
-    has_moving_edges = [any(map(frame.is_padded, sweep.edges)) for sweep in sweeps]
-    reaching_out = [
-        sweep.axis for sweep, moving in zip(sweeps, has_moving_edges) if not moving and _passes_the_end(sweep)
-    ]
+    reaching_out = [sweep.axis for sweep in sweeps if _passes_the_end(sweep) and not _has_moving_edges(frame, sweep)]
     x = Padded(frame.fill(x, reaching_out, outside), x.shape, x.filling)
 
     edges = []
     dilations = []
-    for sweep, moving in zip(sweeps, has_moving_edges):
-        if moving:
+    for sweep in sweeps:
+        if _has_moving_edges(frame, sweep):
             length = rooms.at_least((frame.rooms.of(sweep.count) - 1) * sweep.stride + sweep.span, 0)
             x = moves.spread(frame, x, sweep.axis, sweep.edges[0], sweep.dilation - 1, length, outside)
             edges.append((0, 0))
@@ -65,6 +62,11 @@ def _prepare(frame: Frame, operation: Operation, x: Padded, sweeps: Sequence[_Sw
             edges.append(frame.rooms.of_shape(sweep.edges))
             dilations.append(sweep.dilation)
     return _Prepared(x.array, tuple(edges), tuple(dilations))
+
+
+def _has_moving_edges(frame: Frame, sweep: _Sweep) -> bool:
+    """Whether what the operation adds around its operand depends on a true size."""
+    return any(map(frame.is_padded, sweep.edges))
 
 
 def _passes_the_end(sweep: _Sweep) -> bool:
@@ -137,7 +139,27 @@ def pooling(frame: Frame, operation: Operation, operands: list[Padded]) -> Seque
     return frame.apply(operation, values, padding=prepared[0].edges, base_dilation=prepared[0].dilations)
 
 
+def unpooling(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
+    """The gradient of pooling by the largest or the least: each window's is added to the element that it chose."""
+    gradients, x = operands
+    params = operation.params
+    sweeps = []
+    for axis, count in enumerate(gradients.shape):
+        span = params["window_dimensions"][axis]
+        sweeps.append(_Sweep(axis, span, params["window_strides"][axis], params["padding"][axis], 1, count))
+    never_chosen = arrays.lowest if params["select_prim"] is lax.ge_p else arrays.highest
+    prepared = _prepare(frame, operation, x, sweeps, never_chosen(x.dtype))
+    true_gradients = frame.fill(gradients, range(len(x.shape)), 0)
+    (result,) = frame.apply(operation, [true_gradients, prepared.array], padding=prepared.edges)
+    for sweep in sweeps:
+        if _has_moving_edges(frame, sweep):
+            result = arrays.lengthened(result, sweep.axis, result.shape[sweep.axis] + 1)  # For what no window reaches.
+            result = moves.sliced(frame, result, sweep.axis, sweep.edges[0], 1, x.shape[sweep.axis])
+    return [result]
+
+
 RULES: dict[str, Rule] = {
     "conv_general_dilated": convolution,
+    "select_and_scatter_add": unpooling,
     **dict.fromkeys(("reduce_window", "reduce_window_sum", "reduce_window_max", "reduce_window_min"), pooling),
 }
