@@ -30,7 +30,7 @@ class _Range(NamedTuple):
 
 
 class _Addend(NamedTuple):
-    """A size that no padding changes, times the distances of some factors from the ends of their ranges."""
+    """A size, times the distances of some factors from the ends of their ranges."""
 
     coefficient: Size
     distances: tuple[int, ...]
@@ -118,7 +118,7 @@ class Rooms:
         return _Range(low, high)
 
     def _addends(self, place: int, of_factor: _Range) -> list[_Addend]:
-        """A factor as an end of its range that does not move with the padding, and its distance from there."""
+        """A factor as an end of its range, and its distance from there. An end that no padding moves is preferred."""
         low, high = of_factor
         if low == high:
             return [_Addend(low, ())]
