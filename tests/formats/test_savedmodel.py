@@ -23,6 +23,7 @@ ROOTS = {
     "ConfigProto": "tensorflow.core.protobuf.config_pb2",
     "RunOptions": "tensorflow.core.protobuf.config_pb2",
     "SavedModel": "tensorflow.core.protobuf.saved_model_pb2",
+    "SavedObjectGraph": "tensorflow.core.protobuf.saved_object_graph_pb2",
     "VariableDef": "tensorflow.core.framework.variable_pb2",
     "BundleHeaderProto": "tensorflow.core.protobuf.tensor_bundle_pb2",
     "BundleEntryProto": "tensorflow.core.protobuf.tensor_bundle_pb2",
@@ -49,6 +50,8 @@ def test_schema_matches_tensorflow_field_by_field():
                 continue
             other = theirs.fields_by_name[field.name]
             kind = FieldDescriptor.TYPE_INT32 if other.enum_type else other.type
+            if field.name == "object_graph_def":  # It is parsed only where it is needed, and bytes are framed alike.
+                kind = FieldDescriptor.TYPE_BYTES
             assert (field.number, field.type, field.is_repeated) == (other.number, kind, other.is_repeated), (
                 field.full_name
             )
@@ -60,8 +63,7 @@ def test_schema_matches_tensorflow_field_by_field():
 
     for name, module in ROOTS.items():
         compare(getattr(wire, name).DESCRIPTOR, getattr(importlib.import_module(module), name).DESCRIPTOR)
-    elsewhere = {"SentencePieceModel", "SentencePiece", "TrainerSpec", "NormalizerSpec"}  # Tried on real files.
-    assert set(wire.DESCRIPTOR.message_types_by_name) - seen == elsewhere
+    assert set(wire.DESCRIPTOR.message_types_by_name) - seen == set()
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

@@ -33,6 +33,7 @@ def test_requests_and_replicas_differ_and_a_sent_key_repeats(target, buckets):
     assert_close(call(result, signature="seeded", x=X, key=jax.random.key_data(key)), sample(X, key))
 
 
+@pytest.mark.long
 def test_rest_clients_send_no_key_and_the_gate_compares_seeded_answers():
     for _ in range(2):
         result = export(sample, INPUTS, fresh_key="key", max_drift=0)

@@ -79,7 +79,7 @@ def test_an_op_newer_than_the_target_names_the_oldest_that_has_it():
         numbers = jax.lax.ScatterDimensionNumbers((), (0,), (0,))
         return jax.lax.approx_max_k(x, x.shape[0]), jax.lax.scatter_add(x[0], jnp.zeros((1, 1), int), x[0, :1], numbers)
 
-    (problem,) = problems(fn, "f32[b,b+2]", target=OLDEST)
+    (problem,) = problems(fn, "f32[b,b+2]", target=OLDEST, buckets=False)
     assert (os.path.basename(problem.location), problem.oldest_target) == (line_of(fn, 2), "tf-2.17")
 
 
@@ -112,6 +112,7 @@ def test_a_refusal_does_not_reuse_another_functions_lines():
     assert os.path.basename(problems(second)[0].location) == line_of(second)
 
 
+@pytest.mark.long
 def test_library_error_callbacks_name_the_setting_that_removes_them():
     def solve(x):
         return diffrax.diffeqsolve(diffrax.ODETerm(lambda t, y, _: -y), diffrax.Euler(), 0, 1, 0.1, x).ys

@@ -68,6 +68,7 @@ def test_a_relu_needs_no_guard_and_no_branch():
     assert "propagate_nan" not in result.passes and not module_of(result).ops("stablehlo.case")
 
 
+@pytest.mark.long
 def test_retarget_guards_the_cpus_branch_once(tmp_path):
     def fn(x):
         return jax.jit(lambda y: jnp.minimum(y[:, ::-1], y).max(1))(x)

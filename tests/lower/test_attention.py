@@ -67,14 +67,14 @@ def test_it_becomes_plain_operations_by_default(name):
     ],
 )
 def test_the_kernel_is_on_the_cuda_branch_alone_and_gets_static_shapes(name, operands, mask):
-    result = export(attend(name), INPUTS, attention="fused")
+    result = export(attend(name), INPUTS, attention="fused", buckets=False)
     assert len(kernels(result, "cuda")[0]) == 1 and not kernels(result, "cpu")[0] and jaxship.check(result)
     assert "fused_attention" in result.passes and "portable_attention" not in result.passes
     assert_close(call(result, REQUEST), expected(attend(name, "xla")), 3e-2)
 
     (found,) = stored.modules(SavedModel(result))
     module, cuda = parsing.parse(found), Stamp(9, ("cuda", "other"), ())
-    cost._specialize(module, stored.StoredModule("", b"", cuda, ()), [x.shape for x in REQUEST.values()])
+    cost.specialize(module, stored.StoredModule("", b"", cuda, ()), [x.shape for x in REQUEST.values()])
     refined = type(module)(mlir.refine_shapes(module.mlir))
     (op,) = refined.custom_calls(cudnn.BIASED_CALL if operands == 4 else cudnn.PLAIN_CALL)
     assert len(op.operands) == len(op.attributes["operand_layouts"]) == operands
@@ -138,7 +138,7 @@ def test_what_the_kernel_does_not_take_stays_plain_and_gradients_work():
 def test_verification_says_that_the_kernel_did_not_run_and_rows_can_be_padded():
     result = export(attend("lengths"), INPUTS, attention="fused", verify=True, buckets={"b": [4]})
     assert [outcome.status for outcome in result.verification.outcomes] == ["passed", "skipped"]
-    assert result.padding == {"b": "proved"}
+    assert result.padding == {"b": "proved", "s": "masked", "t": "masked"}
 
 
 @quick

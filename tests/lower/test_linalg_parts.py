@@ -183,6 +183,7 @@ def test_the_quick_way_passes_its_own_check_on_plain_and_clustered_matrices():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, long(np.complex64)])
+@pytest.mark.long
 def test_small_eigenproblems_come_out_as_lapack_has_them(dtype):
     blocks = (
         [[1, 2], [3, 4]],

@@ -30,6 +30,7 @@ X = randn(5, 64)
         (lambda p, x: x @ p["small"] + (x[:, None] * p["gain"]).sum((1, 2))[:, None], [], True),
     ],
 )
+@pytest.mark.long
 def test_each_output_channel_has_a_scale(fn, scales, fold):
     result = export(fn, {"x": "f32[b,64]"}, PARAMS, weights_dtype="INT8", fold=fold, verify=True, examples=[{"x": X}])
     stored, exact = variables(result), jax.jit(fn)(PARAMS, X)

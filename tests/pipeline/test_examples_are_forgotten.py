@@ -83,7 +83,7 @@ def test_what_lies_behind_a_preprocessor_that_takes_no_synthetic_request_is_warm
     assert "only the function between them is warmed" in result.notices[0]
     saved = SavedModel(result)
     warmups = saved.records(layout.WARMUP)
-    assert [probe.inputs["ids"].shape for probe in warmups] == [(1, 16), (2, 16)]
+    assert [probe.inputs["ids"].shape for probe in warmups] == [(1, 16), (2, 16), (2, 16), (1, 16)]
     assert_close(call(result, warmups[0].inputs, signature=warmups[0].signature), np.full((1, 16), randn(300)[1]))
     assert list(saved.signatures) == ["serving_default"]
     assert [(o.signature, o.status) for o in jaxship.verify(result).outcomes[:1]] == [
@@ -94,6 +94,7 @@ def test_what_lies_behind_a_preprocessor_that_takes_no_synthetic_request_is_warm
         jaxship.export(parsing_model(np.where(np.arange(300) == 299, 9, randn(300)))[0], "m", **options, max_drift=0.1)
 
 
+@pytest.mark.long
 def test_a_postprocessor_that_fails_on_synthetic_answers_does_not_fail_the_load():
     import tensorflow as tf
 

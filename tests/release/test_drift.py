@@ -42,6 +42,7 @@ def test_one_lost_row_of_a_table_is_seen(name):
     held_back(Model(fn, without_row(2345), *inputs), "moved by", max_drift=1e-3)
 
 
+@pytest.mark.long
 def test_the_examples_do_not_hide_the_rest_of_a_table_and_a_longer_one_is_no_drift():
     fn, inputs = LOOKUPS["pooled"]
     jaxship.export(Model(fn, TABLE, inputs), "m")
@@ -67,6 +68,7 @@ def test_an_alias_that_leads_elsewhere_is_seen():
     held_back(model("serving_default"), "signature 'wave' moved by", max_drift=0.1)
 
 
+@pytest.mark.long
 def test_a_fresh_key_is_compared_through_its_twin():
     def model(scale):
         return Model(lambda key, x: x + scale * jax.random.normal(key), inputs={"key": "key[]", "x": "f32[b]"})
@@ -91,6 +93,7 @@ def test_integers_and_strings_drift_by_the_share_that_changes():
     assert "'score'" in cli_json("diff", "m/1", "m/2", "--max-drift", "score=1", status=1)["error"]
 
 
+@pytest.mark.long
 def test_items_that_nearly_tie_may_trade_places_but_no_others():
     def model(scores):
         def top(table, x):

@@ -28,7 +28,7 @@ def lite(result, **inputs):
 
 
 def test_tflite_converts_a_batch_of_any_size():
-    assert_close(lite(export(network, {"x": "f32[b,4]"}, W), x=X), network(W, X))
+    assert_close(lite(export(network, {"x": "f32[b,4]"}, W, buckets=False), x=X), network(W, X))
 
 
 @pytest.mark.slow

@@ -70,6 +70,7 @@ def decoder(loop, change):
 
 @pytest.mark.parametrize("loop", ["scan", "while"])
 @pytest.mark.parametrize("gap", [long(0), 2e-7])
+@pytest.mark.long
 def test_greedy_decoding_where_two_tokens_nearly_tie(loop, gap):
     table = np.zeros((16, 16), np.float32)
     table[np.arange(16), [1, 2, 3, 5, 0, 7, 11, 8, 9, 10, 7, 12, 13, 14, 15, 11]] = 0.9
