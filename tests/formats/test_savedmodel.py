@@ -24,6 +24,7 @@ ROOTS = {
     "RunOptions": "tensorflow.core.protobuf.config_pb2",
     "SavedModel": "tensorflow.core.protobuf.saved_model_pb2",
     "SavedObjectGraph": "tensorflow.core.protobuf.saved_object_graph_pb2",
+    "Example": "tensorflow.core.example.example_pb2",
     "VariableDef": "tensorflow.core.framework.variable_pb2",
     "BundleHeaderProto": "tensorflow.core.protobuf.tensor_bundle_pb2",
     "BundleEntryProto": "tensorflow.core.protobuf.tensor_bundle_pb2",
