@@ -110,7 +110,9 @@ def _padding_rows(signature: dict[str, Any]) -> list[list[str]]:
     for dimension, sizes in signature["buckets"].items():
         text = ", ".join(map(str, sizes))
         further = signature["overflow"].get(dimension)
-        if further:
+        if dimension == signature["batched"]:
+            text += "; a request with more rows is split"
+        elif further:
             text += f"; then {len(further)} more up to {further[-1]}, each compiled on first use"
         rows.append(["buckets", dimension, text])
     for dimension, verdict in signature["padding"].items():

@@ -230,6 +230,8 @@ def test_verification_probes_both_edges_of_buckets():
     result = export(centered, {"x": "f32[b,s]"}, constraints=["s <= 512"], verify=True)
     shapes = [probe.inputs["x"].shape for probe in SavedModel(result).records(layout.PROBES)]
     assert shapes == [(5, 33), (8, 64), (1, 1), (1, 16)]
+    rows = SavedModel(export(jnp.negative, {"x": "f32[b]"}, verify=True)).records(layout.PROBES)
+    assert [len(probe.inputs["x"]) for probe in rows] == [5, 6, 1]
 
 
 @quick

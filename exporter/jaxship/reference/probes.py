@@ -16,7 +16,7 @@ from jaxship.reference.trials import Trials, free_of_nan
 
 # An answer is steady if this many times its rounding noise is within its tolerance.
 _NOISE_MARGIN = 4
-# The first bucket is the one that the first warmup request compiles anyway. The third is wider than one row.
+# The first bucket is the one that the first warmup request compiles anyway.
 _PROBED_BUCKETS = (2, 0)
 _MOST_SIZES_TRIED = 128
 _MOST_BYTES = 2**26  # Of a probe's largest array.
@@ -87,8 +87,7 @@ def _at_edges(trials: Trials, buckets: Buckets) -> list[dict[str, int]]:
     for place in _PROBED_BUCKETS:
         inside = {}
         for name, own in edges.items():
-            previous, last = (0, *own)[min(place, len(own) - 1) :][:2]
-            inside[name] = range(previous + 1, last + 1)
+            inside[name] = _sizes_in_a_bucket(own, place)
         for end in (slice(None, _MOST_SIZES_TRIED), slice(None, -_MOST_SIZES_TRIED, -1)):
             choices = {name: sizes[end] for name, sizes in inside.items()}
             for sizes in itertools.islice(samples.sizes_where(request, choices, _distinct(request)), 1):
@@ -96,6 +95,15 @@ def _at_edges(trials: Trials, buckets: Buckets) -> list[dict[str, int]]:
                 if sizes not in found and is_small:
                     found.append(sizes)
     return found
+
+
+def _sizes_in_a_bucket(edges: Sequence[int], place: int) -> range:
+    """The sizes of the first bucket, or else of one near `place` that holds several, so that some are padded."""
+    buckets = [range(previous + 1, last + 1) for previous, last in itertools.pairwise((0, *edges))]
+    if place == 0:
+        return buckets[0]
+    preferred = buckets[place:] + buckets[:place][::-1]
+    return next((sizes for sizes in preferred if len(sizes) > 1), preferred[0])
 
 
 def _distinct(request: RequestSpec) -> dict[str, int]:
