@@ -18,7 +18,7 @@ from jaxship.verification import replay
 from tools.docs import table
 
 MODELS = ("MiniLM", "ResNet-18 of any size", "DistilGPT-2 to 256", "Pooled convolution")
-_MIXED_SIZES = 16  # Each costs the two that have no buckets a compile.
+_MIXED_SIZES = 10  # Each costs the two that have no buckets a compile.
 _MANY_REQUESTS = 10_000
 _MOST_SECONDS = 20  # For those, after which a large model has answered fewer.
 _SIGNATURE = "serving_default"
