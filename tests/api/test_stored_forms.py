@@ -124,6 +124,7 @@ def save_functions():
     tf.saved_model.save(module, "peer")
 
 
+@pytest.mark.long
 def test_functions_without_a_signature_are_mended_and_can_be_served():
     save_functions()
     verdict = jaxship.check("peer")
@@ -173,6 +174,7 @@ def test_only_an_output_that_is_rounding_noise_gets_a_slack():
     assert list(slack) == ["noise"] and slack["noise"].max() < 1e-14
 
 
+@pytest.mark.long
 def test_a_model_with_nothing_to_call_is_damaged():
     shutil.copytree(ROOT / "golden/custom_calls/Qr/1", "peer")
     model = SavedModel("peer")

@@ -197,6 +197,7 @@ def test_an_artifact_that_leaves_batching_to_the_server_is_served_without():
     assert not list(Path("out").rglob("batching_params.pbtxt"))
 
 
+@pytest.mark.long
 def test_whatever_changes_the_image_changes_its_tag_and_the_pods():
     def state(*flags):
         cli("deploy", "m", "-o", "out", *flags)

@@ -185,6 +185,7 @@ def test_a_notice_says_why_it_is_not_possible(fn, inputs, options, reason):
     assert any(reason in notice for notice in result.notices) and not queues(SavedModel(result))
 
 
+@pytest.mark.long
 def test_buckets_behind_a_preprocessor_are_batched_and_warmed():
     import tensorflow as tf
 

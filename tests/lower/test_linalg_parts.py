@@ -127,6 +127,7 @@ def test_a_schur_form_fails_as_a_whole(dtype, monkeypatch):
     assert np.isnan(forms).sum((1, 2)).tolist() == [0, 16, 16]
 
 
+@pytest.mark.long
 def test_eigenvectors_of_a_rotation_and_of_a_tiny_triangle():
     a = np.float32([[0, -2], [1, 0]])
     values, vectors = jax.jit(lambda a: eig.eig(a, compute_left_eigenvectors=False, compute_right_eigenvectors=True))(a)

@@ -135,6 +135,7 @@ def test_a_breaking_version_is_not_published():
 
 
 @pytest.mark.parametrize("base", ["m", "memory://models/drift"])
+@pytest.mark.long
 def test_drift_names_the_output_and_the_weights(base):
     version(max_drift=0, base=base)
     moved = {"b": PARAMS["b"] + np.float32(0.5), "w": PARAMS["w"] * np.float32(1.00001)}

@@ -20,6 +20,7 @@ def holders(folder):
 
 
 @pytest.mark.parametrize("options", [{}, {"verify": True}, {"verify": True, "buckets": {"b": [2]}, "max_drift": 0}])
+@pytest.mark.long
 def test_the_artifact_is_the_same_with_and_without_examples(options):
     def fn(x):
         return x.astype(jnp.float32).mean(1) * 1e-5

@@ -307,7 +307,9 @@ def test_every_signature_is_warmed_from_its_example():
 @pytest.mark.long
 def test_the_forms_that_only_our_lowerings_take_at_a_symbolic_size():
     def fn(a):
-        return jax.scipy.linalg.hessenberg(a), jax.lax.linalg.tridiagonal(a + a.T)[1:3]
+        solved = jax.lax.linalg.tridiagonal_solve(a[0].at[0].set(0), 9 + a[1], a[2].at[-1].set(0), a)
+        reflected = jax.lax.linalg.householder_product(a, a[0] / 9)
+        return jax.scipy.linalg.hessenberg(a), jax.lax.linalg.tridiagonal(a + a.T)[1:3], solved, reflected
 
     result = export(fn, {"a": "f32[n,n]"}, constraints=["n >= 3"], buckets={"n": [8]}, pad_values={"a": np.nan})
-    assert_close(list(call(result, a=randn(5, 5)).values()), fn(randn(5, 5)), 1e-4)
+    assert_close(call(result, a=randn(5, 5)), fn(jnp.asarray(randn(5, 5))), 1e-4)

@@ -78,6 +78,7 @@ def test_a_fresh_key_is_compared_through_its_twin():
     held_back(model(2), "moved by", fresh_key="key", max_drift=0.01)
 
 
+@pytest.mark.long
 def test_integers_and_strings_drift_by_the_share_that_changes():
     def model(edge):
         return Model(

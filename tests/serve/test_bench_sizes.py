@@ -106,4 +106,7 @@ def test_sizes_past_the_last_bucket_are_rounded_up_too():
 def test_inspect_shows_the_buckets_and_the_worst_waste():
     export(jnp.negative, {"x": "f32[b]"}, None, ["b <= 8"], buckets={"b": [1, 8]})
     lines = [" ".join(line.split()) for line in cli("inspect", "m").stdout.splitlines()]
-    assert {"serving_default buckets b 1, 8", "serving_default worst waste b 4.00 times"} <= set(lines)
+    assert {
+        "serving_default buckets b 1, 8; a request with more rows is split",
+        "serving_default worst waste b 4.00 times",
+    } <= set(lines)

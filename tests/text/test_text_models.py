@@ -63,6 +63,7 @@ def test_text_is_padded_batched_and_warmed_and_the_ids_signature_stays(vocabular
 
 
 @pytest.mark.parametrize(("length", "constraints", "width"), [("8", [], 8), ("s", ["mod(s, 4) == 0", "s <= 12"], 4)])
+@pytest.mark.long
 def test_rows_take_a_length_that_the_function_allows(length, constraints, width, vocabulary):
     result = export(lambda ids: ids, {"ids": f"i32[b,{length}]"}, None, constraints, tokenizer=vocabulary, verify=True)
     assert jaxship.run(result, ["it"])["output_0"].tolist() == [[2, 5, 3] + [1] * (width - 3)]

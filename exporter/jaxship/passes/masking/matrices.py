@@ -59,6 +59,25 @@ def _extended(frame: Frame, operation: Operation, matrix: Padded) -> Array:
     return jnp.where(is_real, matrix.array, is_diagonal.astype(matrix.dtype))
 
 
+def tridiagonal_solve(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
+    """The last true element of the upper diagonal is ignored, and must not join the true rows to the padding."""
+    lower, diagonal, upper, right = operands
+    axis = len(diagonal.shape) - 1
+    size = diagonal.shape[axis]
+    if not frame.is_padded(size):
+        return frame.apply(operation, [x.array for x in operands])
+    used_upper = Padded(upper.array, arrays.with_size(upper.shape, axis, size - 1))
+    fillings = ((lower, 0), (diagonal, 1), (used_upper, 0), (right, 0))
+    return frame.apply(operation, [frame.fill(x, [axis], value) for x, value in fillings])
+
+
+def reflections(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
+    """A reflection whose scale is zero changes nothing, and zeros in the others keep them off the padding."""
+    vectors, scales = operands
+    rank = len(vectors.shape)
+    return frame.apply(operation, [frame.fill(vectors, [rank - 2, rank - 1], 0), frame.fill(scales, [rank - 2], 0)])
+
+
 def permutation(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
     """A pivot in the padding swaps its row with itself."""
     (pivots,) = operands
@@ -76,6 +95,8 @@ RULES: dict[str, Rule] = {
     "tridiagonal": factor,
     "qr": orthogonal_factor,
     "geqrf": orthogonal_factor,
+    "householder_product": reflections,
     "triangular_solve": solve,
+    "tridiagonal_solve": tridiagonal_solve,
     "lu_pivots_to_permutation": permutation,
 }
