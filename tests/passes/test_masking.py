@@ -56,6 +56,7 @@ def test_at_every_size_of_a_bucket(name):
 
 
 USUAL_BY_ROW = (
+    "dynamic_slice",
     "dot_general",
     "top_k with NaN",
     "strided convolution",

@@ -44,7 +44,6 @@ def test_loose_bounds_make_no_request_that_memory_cannot_hold():
     assert len(probes) > 8 and max(probe.inputs["x"].nbytes for probe in probes) <= 2**26
 
 
-@quick
 def test_texts_are_of_every_length_that_the_function_takes():
     vocabulary = write("vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\nthe\n")
     counts = []

@@ -52,7 +52,8 @@ class Choice(NamedTuple):
 def choose(nest: Nest, region: Region) -> Choice:
     """Decide for each float32 product of a signature. One that asks for a precision keeps it."""
     origins = _origins(nest, region)
-    angles = nest.leading_to(_operands_of(nest, _PERIODIC), lambda operation: operation.primitive.name not in _BOUNDED)
+    periodic = [*_operands_of(nest, _PERIODIC), *_complex_exponents(nest)]
+    angles = nest.leading_to(periodic, lambda operation: operation.primitive.name not in _BOUNDED)
     narrowed = []
     for operation in nest.operations:
         if not _is_plain_float32_product(operation) or _is_outer_product(operation):
@@ -68,6 +69,10 @@ def choose(nest: Nest, region: Region) -> Choice:
     logits = nest.leading_to(_operands_of(nest, _SOFTMAX), _is_no_product)
     results = {operation.outputs[0] for operation in narrowed}
     return Choice(results, (results & between_products) - logits)
+
+
+def _complex_exponents(nest: Nest) -> list[Value]:
+    return [value for value in _operands_of(nest, frozenset({"exp"})) if value.aval.dtype.kind == "c"]
 
 
 def _operands_of(nest: Nest, names: frozenset[str]) -> list[Value]:

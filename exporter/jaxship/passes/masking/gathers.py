@@ -121,7 +121,7 @@ def _clamped(frame: Frame, start: Padded, window: Size, size: Size) -> Any:
     index = arrays.as_index(start.array)
     if not frame.is_padded(size) and not frame.is_padded(window):
         return index
-    return lax.clamp(np.int32(0), index, frame.size(size - window))
+    return jnp.clip(index, 0, frame.size(size - window))  # JAX cannot map a `clamp` of which only a bound has rows.
 
 
 RULES: dict[str, Rule] = {
