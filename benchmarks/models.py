@@ -17,7 +17,7 @@ PRETRAINED = {
     "ResNet-18": "timm/resnet18.a1_in1k",
     "DistilGPT-2": "distilbert/distilgpt2",
 }
-RESIZED = {"ResNet-18 of any size": "ResNet-18", "DistilGPT-2 to 256": "DistilGPT-2"}
+RESIZED = {"ResNet-18 of any size": "ResNet-18", "DistilGPT-2 to 64": "DistilGPT-2"}
 """The pretrained models that are also measured under other bounds."""
 NAMES = [*PRETRAINED, *SYNTHETIC, *RESIZED, "Pooled convolution"]
 MADE_UP: dict[str, made_up.Shapes] = {
@@ -79,7 +79,7 @@ def benchmark(name: str) -> Benchmark:
     if name.startswith("DistilGPT-2"):
         from examples.distilgpt2 import generate
 
-        return Benchmark(generate, tokens, ("s <= 256" if name in RESIZED else "s <= 1008",))
+        return Benchmark(generate, tokens, ("s <= 64" if name in RESIZED else "s <= 1008",))
     if name == "Pooled convolution":
         return Benchmark(made_up.pooled, {"x": ("float32", ("b", "s", 32))}, ("s <= 512",))
     if name == "ResNet-18 of any size":

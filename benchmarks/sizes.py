@@ -17,10 +17,10 @@ from jaxship.runtime.process import Session
 from jaxship.verification import replay
 from tools.docs import table
 
-MODELS = ("MiniLM", "ResNet-18 of any size", "DistilGPT-2 to 256", "Pooled convolution")
+MODELS = ("MiniLM", "ResNet-18 of any size", "DistilGPT-2 to 64", "Pooled convolution")
 _MIXED_SIZES = 10  # Each costs the two that have no buckets a compile.
 _MANY_REQUESTS = 10_000
-_MOST_SECONDS = 20  # For those, after which a large model has answered fewer.
+_MOST_SECONDS = 12  # For those, after which a large model has answered fewer.
 _SIGNATURE = "serving_default"
 _ROWS = {
     "compiles": "Compiles after warmup (none)",
