@@ -8,9 +8,8 @@ import pytest
 
 import jaxship
 from helpers import DEFAULT, NEWEST, TINY, assert_close, call, cli, cli_json, export, quick, randn, runtime
-from jaxship.formats import SavedModel, batch_function, early_requests, layout, stored
+from jaxship.formats import SavedModel, batch_function, early_requests, layout, scratch, stored
 from jaxship.formats.graph import HOST, set_attrs
-from jaxship.runtime import branches
 from jaxship.runtime.process import Runtime, RuntimeFailure
 from jaxship_versions import all_targets
 
@@ -83,7 +82,7 @@ def test_requests_do_meet_and_only_in_the_shapes_that_warmup_covers(target, monk
     for node in queues(model):  # Batches form by chance, unless they wait.
         set_attrs(node, batch_timeout_micros=60 * 10**6)
     pool = concurrent.futures.ThreadPoolExecutor(4)
-    with branches._written(model) as folder, runtime(target).load(folder) as session, pool:
+    with scratch.written(model) as folder, runtime(target).load(folder) as session, pool:
         assert list(pool.map(rows, [(1, 5), (1, 6), (1, 7), (1, 8)])) == [{4}] * 4
 
 

@@ -11,11 +11,10 @@ import pytest
 
 import jaxship
 from helpers import DEADLINE_EXCEEDED, DEFAULT, ROOT, assert_close, call, cli, export, randn, runtime
-from jaxship.formats import SavedModel, batch_function, layout
+from jaxship.formats import SavedModel, batch_function, layout, scratch
 from jaxship.formats.graph import HOST, INT, Graph, set_attrs
 from jaxship.formats.wire_pb2 import SignatureDef
 from jaxship.graph.batching import answers
-from jaxship.runtime import branches
 from jaxship.runtime.process import RuntimeFailure
 from jaxship_versions import all_targets
 from tools.probe.batching import isolates_requests
@@ -44,7 +43,7 @@ def loaded(model, devices=1):
         if not node.device and node.op in ("VarHandleOp", batch_function.OP, "StatefulPartitionedCall"):
             node.device = f"/device:CPU:{devices - 1}"
     with (
-        branches._written(model) as folder,
+        scratch.written(model) as folder,
         runtime(model.manifest.target).load(folder, cpu_devices=devices) as session,
     ):
         yield session

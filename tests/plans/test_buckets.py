@@ -11,10 +11,9 @@ import pytest
 
 import jaxship
 from helpers import DEFAULT, SPREAD, TINY, assert_close, call, cli, export, line_of, long, quick, randn, runtime, write
-from jaxship.formats import layout
+from jaxship.formats import layout, scratch
 from jaxship.formats.graph import set_attrs
 from jaxship.formats.reader import SavedModel
-from jaxship.runtime import branches
 from jaxship.runtime.process import Runtime, RuntimeFailure
 from jaxship.verification import replay
 from jaxship_versions.targets import find_target
@@ -211,7 +210,7 @@ def test_merged_requests_keep_their_own_lengths(target):
     for node in model.meta.graph_def.node:  # Batches form by chance, unless they wait.
         if node.op == "BatchFunction":
             set_attrs(node, batch_timeout_micros=60 * 10**6)
-    with branches._written(model) as folder, runtime(target).load(folder) as session, ThreadPoolExecutor(4) as pool:
+    with scratch.written(model) as folder, runtime(target).load(folder) as session, ThreadPoolExecutor(4) as pool:
         send = functools.partial(session.call, model.meta.signature_def["serving_default"])
         for x, answer in zip(requests, pool.map(send, [{"x": x} for x in requests])):
             assert_close(answer, fn(x))

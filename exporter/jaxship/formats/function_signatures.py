@@ -1,13 +1,11 @@
 """Signatures for a SavedModel that has only functions, since a server and a session can call nothing else."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from jaxship.core import Notify, dtypes
-from jaxship.formats import layout, object_graph, stored
+from jaxship.formats import object_graph, scratch, stored
 from jaxship.formats import wire_pb2 as wire
 from jaxship.formats.function import CALL_OP
 from jaxship.formats.graph import Graph
@@ -58,12 +56,8 @@ def callable_form(model: SavedModel, notify: Notify) -> Iterator[SavedModel]:
         return
     copy = SavedModel(model.folder)
     add(copy, notify)
-    with tempfile.TemporaryDirectory(prefix="jaxship-") as scratch:
-        Path(scratch, layout.GRAPH).write_bytes(copy.proto.SerializeToString())
-        for name in ("variables", "assets"):
-            if model.has(name):
-                Path(scratch, name).symlink_to((model.folder / name).absolute())
-        yield SavedModel(scratch)
+    with scratch.written(copy) as folder:
+        yield SavedModel(folder)
 
 
 def _obstacle(model: SavedModel, function: SavedFunction) -> str | None:

@@ -1,12 +1,11 @@
 """Making a model take one platform's branch: another platform's on the CPU, or CUDA's on a GPU and nowhere else."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jaxship.core import JaxshipError
-from jaxship.formats import SavedModel, call_module, layout
+from jaxship.formats import SavedModel, call_module, scratch
 from jaxship.formats.graph import set_attrs
 from jaxship_versions import PLATFORM_CHECK, Stamp
 
@@ -45,7 +44,7 @@ def view(model: SavedModel, platform: str) -> Iterator[Path]:
             if index > 0:
                 disguised[index] = b"CPU"
             node.attr["platforms"].list.s[:] = disguised
-    with _written(copy) as folder:
+    with scratch.written(copy) as folder:
         yield folder
 
 
@@ -71,15 +70,4 @@ def on_the_gpu(model: SavedModel) -> contextlib.AbstractContextManager[Path]:
         set_attrs(node, platforms=only_cuda)
         if stamp.disables(PLATFORM_CHECK):
             set_attrs(node, disabled_checks=[name for name in stamp.disabled_checks if name != PLATFORM_CHECK])
-    return _written(copy)
-
-
-@contextlib.contextmanager
-def _written(changed: SavedModel) -> Iterator[Path]:
-    """A temporary SavedModel with a changed graph, and links to the original's variables and assets."""
-    with tempfile.TemporaryDirectory(prefix="jaxship-") as scratch:
-        Path(scratch, layout.GRAPH).write_bytes(changed.proto.SerializeToString())
-        for name in ("variables", "assets"):
-            if changed.has(name):
-                Path(scratch, name).symlink_to((changed.folder / name).absolute())
-        yield Path(scratch)
+    return scratch.written(copy)
