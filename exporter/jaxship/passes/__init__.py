@@ -33,6 +33,7 @@ from jaxship.passes import (
     opening,
     packing,
     quantizing,
+    swapping,
     transposes,
     unstacking,
     variables,
@@ -54,6 +55,7 @@ PASSES: tuple[Pass, ...] = (
     quantizing.PASS,
     merging.PASS,
     unstacking.PASS,
+    swapping.PASS,
     closing.PASS,
     widening.PASS,
     # The last ones decide how the remaining weights are stored.
