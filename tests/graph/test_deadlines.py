@@ -37,9 +37,12 @@ def nodes(model, op):
 
 
 @contextlib.contextmanager
-def loaded(model, devices=1):
+def loaded(model, devices=1, is_ever_idle=False):
     """With two devices, the module runs on the second, as it would on a GPU."""
     for node in model.meta.graph_def.node:
+        waits_for = [name for name in node.input if name.startswith("^")]
+        if node.op == "AssignVariableOp" and waits_for and not is_ever_idle:  # It notes that a request is answered.
+            node.CopyFrom(type(node)(name=node.name, op="NoOp", input=waits_for, device=HOST))
         if not node.device and node.op in ("VarHandleOp", batch_function.OP, "StatefulPartitionedCall"):
             node.device = f"/device:CPU:{devices - 1}"
     with (
@@ -69,7 +72,7 @@ def test_patient_clients_get_their_whole_answers_beside_impatient_ones(target):
             deadline_ms = 1 + number % 23 if number % 4 == 1 else 0
             return ask(session, model, number, (1, 2, 3, 1, 9)[number % 5], 1 + number % 3, deadline_ms)
 
-        with loaded(model, devices) as session, concurrent.futures.ThreadPoolExecutor(16) as pool:
+        with loaded(model, devices, is_ever_idle=True) as session, concurrent.futures.ThreadPoolExecutor(16) as pool:
             outcomes = collections.Counter(pool.map(client, range(400)))
         assert set(outcomes) == {"right", "gave up"}, outcomes
 
@@ -112,6 +115,19 @@ def test_answers_that_nobody_collects_do_not_pile_up(collected):
     with loaded(model) as session:
         assert {ask(session, model, number, 1) for number in range(answers.KEPT_REQUESTS + 50)} == {"right"}
         assert session.call(count, {})["size"] == (0 if collected else answers.KEPT_REQUESTS + 1)
+
+
+@pytest.mark.parametrize("spec", ["f32[b,2]", "f32[b,s]"])
+def test_a_request_that_finds_the_model_idle_goes_around_the_queue(spec):
+    model = exported(spec=spec, buckets={name: [4] for name in "bs" if name in spec})
+    for node in nodes(model, "LookupTableRemoveV2"):  # So each request that is queued leaves a piece.
+        node.CopyFrom(type(node)(name=node.name, op="NoOp", device=HOST))
+    count = stored_pieces(model)
+    with loaded(model, is_ever_idle=True) as session:
+        assert {ask(session, model, number, 1 + number % 4) for number in range(20)} == {"right"}
+        assert session.call(count, {})["size"] == 1  # The first, which has no answered request before it.
+        assert ask(session, model, 0, 5) == "right"
+        assert session.call(count, {})["size"] == 3
 
 
 def test_the_queue_answers_requests_of_up_to_seven_batches_by_itself():

@@ -11,7 +11,6 @@ from jaxship.core import Array, RequestSpec, dims
 from jaxship.core.buckets import Buckets
 from jaxship.core.dims import Dim
 from jaxship.core.options import CompileOptions
-from jaxship.features.stages import Chain
 from jaxship.graph.batching.queues import Queues
 from jaxship.lower.compiled import Entry, Interface
 from jaxship_versions import SHAPE_CHECK, oldest_target
@@ -77,9 +76,7 @@ def queues(entry: Entry, buckets: Buckets) -> Queues | str:
     sizes = defaultdict(list)
     for each in buckets.combinations(request, {}):
         sizes[tuple(each[name] for name in lengths)].append(each[batch])
-    # A ranker computes so little for a lone request that the way through a queue would be much of its time.
-    is_a_ranker = isinstance(entry.pre, Chain) or entry.fetching is not None
-    found = Queues(batch, lengths, dict(sizes), entry.bare_defaults, skipped_when_idle=is_a_ranker)
+    found = Queues(batch, lengths, dict(sizes), entry.bare_defaults)
     if not sizes or not found.common_sizes:
         return f"has no bucket of {batch!r} that satisfies its constraints at every length"
     return found

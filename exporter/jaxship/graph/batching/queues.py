@@ -20,8 +20,6 @@ class Queues:
     """The inputs that have no rows, with their defaults."""
     early_requests: int = 0
     """How many of its first requests go around the queues: those of warmup's first round."""
-    skipped_when_idle: bool = False
-    """Whether a request goes around the queues if the one before it has been answered."""
 
     @property
     def common_sizes(self) -> list[int]:

@@ -1,14 +1,14 @@
 """The way of one request through a batched signature. It is checked, and padded in length, before it meets another.
 
-    fits no queue ---------------------------------> the module, on the whole request
+    is lone, or fits no queue ---------------------> the module, on the whole request
     has rows for several batches ------------------> the module, in chunks
     otherwise --> its queue --> its rows are there -> done
                             \\-> they are not ------> the module, in chunks
 
-A request fits no queue if a length is past the last bucket, or if an input that has no rows differs from its default.
+A request is lone if it arrives after the one before it has been answered, so that it would share a batch with nobody.
+It fits no queue if a length is past the last bucket, or if an input that has no rows differs from its default.
 The first requests after a load are warmup's, and each runs alone; `formats.early_requests` says why.
-Where queues are skipped when idle, so does one that arrives after the one before it has been answered.
-Its rows are not there if their batch was cancelled, or has failed.
+Its rows are not there if their batch was cancelled, or has failed. Only the batch's last request may then fail too.
 
 A node does not run if one of its inputs is on a branch that was not taken, so it is enough to switch one input of each
 call. A `Case` would copy them all to a GPU and back.
@@ -67,23 +67,19 @@ class Router:
         """Each result from whichever branch the request took, trimmed to its true `specs`."""
         shapes = self._request.shapes
         count = shapes.scalar(shapes.solved[self._queues.dimension]).after(*self._request.checks)
+        is_lone = self._is_lone(count)
         if self._queues.lengths or self._queues.shared:
-            fits = self._fits()
-            if self._queues.skipped_when_idle:
-                fits = fits & ~self._is_lone(count)
+            fits = self._fits() & ~is_lone
             counts = count.switch(fits.reduce("Any"))
             branches = [*self._when_it_fits(counts.then, fits), self._when_it_does_not(counts.otherwise)]
-        elif self._queues.skipped_when_idle:
-            counts = count.switch(self._is_lone(count) | (~self._may_queue & self._fits_one_batch(count)))
-            branches = [*self._when_it_fits(counts.otherwise, None), self._when_it_does_not(counts.then)]
         else:
-            branches = self._when_it_fits(count, None)
+            counts = count.switch(is_lone | (~self._may_queue & self._fits_one_batch(count)))
+            branches = [*self._when_it_fits(counts.otherwise, None), self._when_it_does_not(counts.then)]
         trimmed = []
         for spec, *each in zip(specs, *branches):
             merged = self._host.merge(each)
             trimmed.append(self._request.trim(merged, spec, self._length_buckets, on_host=True))
-        if self._queues.skipped_when_idle:
-            trimmed[0] = trimmed[0].after(self._answers.note_answered(self._first_ticket, [trimmed[0].node]))
+        trimmed[0] = trimmed[0].after(self._answers.note_answered(self._first_ticket, [trimmed[0].node]))
         return trimmed
 
     def _is_lone(self, count: Tensor) -> Tensor:
