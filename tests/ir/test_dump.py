@@ -57,11 +57,12 @@ def test_there_is_a_numbered_file_for_each_pass_and_stage():
         "04-absorb_transposes.txt",
         "05-merge_products.txt",
         "06-unstack_layers.txt",
-        "07-close_control_flow.txt",
-        "08-pack_weights.txt",
-        "09-lower.mlir",
-        "10-rewrite.mlir",
-        "11-judge.txt",
+        "07-swap_operands.txt",
+        "08-close_control_flow.txt",
+        "09-pack_weights.txt",
+        "10-lower.mlir",
+        "11-rewrite.mlir",
+        "12-judge.txt",
     ]
     assert "weight 'stack': float32[3,4,4]" in stage("capture")
     assert "weight 'stack:mul'" in stage("fold_weights")

@@ -29,8 +29,8 @@ class Buckets:
     """By input, as the user gave them. Other inputs are padded with zero. No answer depends on them."""
     overflow: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """By variable, the sizes to pad to past the last edge. Warmup leaves them out."""
-    derived: frozenset[str] = frozenset()
-    """The variables that no input has, and that grow with a padded one, as `k` does under `s == 8*k`."""
+    without_edges: frozenset[str] = frozenset()
+    """Further variables that results must be trimmed along, such as `k` under `s == 8*k` when `s` is padded."""
 
     def of(self, request: RequestSpec) -> dict[str, tuple[int, ...]]:
         """The edges of those variables that a request has."""
@@ -47,7 +47,7 @@ class Buckets:
 
     def pad(self, dim: Dim) -> bool:
         """Whether these buckets pad a dimension."""
-        return any(name in self.edges or name in self.derived for name in dims.variables(dim))
+        return any(name in self.edges or name in self.without_edges for name in dims.variables(dim))
 
     def fill(self, request: RequestSpec) -> dict[str, Array]:
         """The pad value of each input of a request that has one, in the input's dtype."""

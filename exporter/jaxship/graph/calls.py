@@ -78,7 +78,8 @@ class Module:
     @property
     def _trimmed(self) -> Buckets:
         """What results are trimmed along. A ragged dimension may have more room than its size, even with no buckets."""
-        return dataclasses.replace(self._buckets, derived=self._buckets.derived.union(self._entry.ragged))
+        without_edges = self._buckets.without_edges.union(self._entry.ragged)
+        return dataclasses.replace(self._buckets, without_edges=without_edges)
 
     def _arguments(self, request: Request, ragged: Mapping[str, Tensor]) -> list[Argument]:
         inputs = fetching.module_inputs(self._entry, request, self._handles)

@@ -105,6 +105,12 @@ def call(function: Callable[..., Sequence[Any]], arguments: Sequence[Value], at:
     return Operation(eqn.primitive, eqn.params, list(arguments), outputs, eqn, at.traceback)
 
 
+def from_function(function: Callable[..., Sequence[Any]], *specs: Any) -> Region:
+    """A JAX function as a region of its own, without dead code. It has an input for each array in `specs`."""
+    with meshes.without_a_mesh():
+        return to_region(jaxprs.without_dead_code(jax.make_jaxpr(function)(*specs)))
+
+
 def _jaxpr_of(function: Callable[..., Sequence[Any]], arguments: Sequence[Value]) -> Jaxpr:
     specs = []
     for value in arguments:

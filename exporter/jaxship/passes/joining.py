@@ -6,7 +6,7 @@ same leading symbolic axes: the rest of each is flattened, and they are laid sid
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,6 @@ from jaxship.core import TensorSpec
 from jaxship.core.dims import Size
 from jaxship.ir import builder
 from jaxship.ir.records import Region, Value
-from jaxship.jax_compat import meshes
 
 NAME = "join_small_arrays"
 DESCRIPTION = "Take many small inputs as one array for each type, and return small outputs likewise."
@@ -84,8 +83,9 @@ def join(region: Region, inputs: Sequence[Group], outputs: Sequence[Group]) -> R
         return [_joined(group, [arrays[place] for place in group.places]) for group in outputs]
 
     joined_specs = [_joined_spec(group, region.inputs[group.places[0]]) for group in inputs]
-    before = _traced(split, joined_specs)
-    after = _traced(merge, [jax.ShapeDtypeStruct(value.shape, value.aval.dtype) for value in region.outputs])
+    before = builder.from_function(split, *joined_specs)
+    output_specs = [jax.ShapeDtypeStruct(value.shape, value.aval.dtype) for value in region.outputs]
+    after = builder.from_function(merge, *output_specs)
     middle = region.substituted(dict(zip(region.inputs, before.outputs)))
     after = after.substituted(dict(zip(after.inputs, middle.outputs)))
     operations = [*before.operations, *middle.operations, *after.operations]
@@ -112,8 +112,3 @@ def _joined(group: Group, arrays: Sequence[Any]) -> Any:
         return arrays[0]
     flattened = [lax.reshape(x, (*x.shape[: group.leading], width)) for x, width in zip(arrays, group.widths)]
     return lax.concatenate(flattened, group.leading)
-
-
-def _traced(function: Callable[..., list[Any]], specs: Sequence[jax.ShapeDtypeStruct]) -> Region:
-    with meshes.without_a_mesh():
-        return builder.to_region(jax.make_jaxpr(function)(*specs))

@@ -11,9 +11,9 @@ import numpy as np
 from jaxship import passes
 from jaxship.capture import attention, failures
 from jaxship.capture.trace import Trace, capture
-from jaxship.core import Array, JaxshipError, Notify, RequestSpec, Source, TensorSpec, UsageError, dtypes, suggest
+from jaxship.core import JaxshipError, Notify, Source, TensorSpec, UsageError
 from jaxship.core.model import Model, Signature, all_signatures
-from jaxship.core.names import DEFAULT_SIGNATURE, EXAMPLES_SIGNATURE, seeded_signature
+from jaxship.core.names import DEFAULT_SIGNATURE, EXAMPLES_SIGNATURE
 from jaxship.core.options import CompileOptions
 from jaxship.core.problems import Refusal
 from jaxship.graph.fetching import require_rules
@@ -25,14 +25,12 @@ from jaxship.lower.compiled import Compiled, Convention, Entry, Interface, Paddi
 from jaxship.passes import Transformed, hosting, joining, masking
 from jaxship.passes.hosting import Fetching
 from jaxship.passes.variables import Variable
-from jaxship.pipeline import fusing
+from jaxship.pipeline import fusing, interfaces
 from jaxship.pipeline.dump import Dump
 from jaxship.pipeline.features import Features
 from jaxship.pipeline.text import Text, TextStages
 from jaxship.plans import padding
 from jaxship_versions import Settings, Target, settings
-
-_MIN_KEY_ITEMSIZE = 4  # A narrower seed would soon repeat.
 
 
 class _Job(NamedTuple):
@@ -101,9 +99,7 @@ def _compile(job: _Job, options: CompileOptions, notify: Notify, spent: Mapping[
     for name, signature in signatures.items():
         computed_dtypes = transformed.captured.traces[name].computed_dtypes
         trace = dataclasses.replace(captured.traces[name], computed_dtypes=computed_dtypes)
-        interface = _with_stages(trace, signature, text_stages[name], features)
-        defaults = features.signature_defaults(interface, signature.defaults)
-        interface = _with_defaults(interface, defaults, options.fresh_key)
+        interface = interfaces.build(trace, signature, text_stages[name], features, options.fresh_key)
         entries[name] = _lower_and_judge(interface, hosted.fetching.get(name), transformed, options, dump)
         require_rules(entries[name])
     features.require_used(entries)
@@ -121,7 +117,7 @@ def _compile(job: _Job, options: CompileOptions, notify: Notify, spent: Mapping[
             notify(notice)
     for trace in captured.traces.values():
         _report_fixed_sizes(trace, notify)
-    _require_fresh_key(options.fresh_key, entries, model.aliases)
+    interfaces.require_fresh_key(options.fresh_key, entries, model.aliases)
     return Compiled(
         settings=options.settings,
         entries=entries,
@@ -196,89 +192,6 @@ def _convention(trace: Trace, padded: Padding, *, joins: bool) -> Convention:
     return Convention(joining.join(padded.region, arguments, results), arguments, results)
 
 
-def _with_stages(trace: Trace, signature: Signature, text: TextStages, features: Features) -> Interface:
-    """A function with the user's processors, or with a tokenizer and labels, before and after it."""
-    for processor in (signature.preprocess, signature.postprocess):
-        if processor is not None and not hasattr(processor, "_before"):
-            raise UsageError("wrap pre- and post-processing functions in jaxship.tf.Processor")
-    lookups = features.behind(trace, signature)
-    wanted = lookups.request if lookups else trace.inputs.request
-    preprocessor = signature.preprocess and signature.preprocess._before(wanted)
-    handed_on = {}
-    if preprocessor:
-        handed_on = _handed_on(preprocessor.outputs, wanted, trace, has_postprocessor=bool(signature.postprocess))
-    postprocessor = signature.postprocess and signature.postprocess._after({**trace.outputs, **handed_on})
-    tokenizer = text.tokenizer
-    decoder = text.decoder
-    if (preprocessor and tokenizer) or (postprocessor and decoder):
-        raise UsageError(
-            "a tokenizer takes the place of a preprocessor, and labels or decoding that of a postprocessor"
-        )
-    if tokenizer and lookups:
-        raise UsageError("a tokenizer cannot go with Keras's lookup layers", fix="give those inputs a --vocabulary")
-    interface = Interface(
-        trace=trace,
-        defaults={},
-        pre=preprocessor or tokenizer,
-        post=postprocessor or decoder,
-        bare_name=text.ids_signature,
-    )
-    return features.around(interface, lookups, signature.defaults)
-
-
-def _handed_on(
-    made: Mapping[str, TensorSpec], wanted: RequestSpec, trace: Trace, *, has_postprocessor: bool
-) -> dict[str, TensorSpec]:
-    """What a preprocessor returns beside the function's inputs, which the postprocessor gets beside its outputs."""
-    others = {name: spec for name, spec in made.items() if name not in wanted.inputs}
-    for name in others:
-        if not has_postprocessor:
-            raise JaxshipError(
-                f"the preprocessor must return the function's inputs, {list(wanted.inputs)}",
-                detail=f"it also returns {name!r}, and there is no postprocessor to take that",
-                fix="leave it out, add a postprocessor, or return an input as it was sent with --pass-through",
-            )
-        if name in trace.outputs:
-            raise JaxshipError(f"the preprocessor and the function both return {name!r}", fix="rename one")
-    return others
-
-
-def _with_defaults(entry: Interface, given: Mapping[str, object], fresh_key: str | None) -> Interface:
-    """The entry with the values of the inputs that a request may leave out, of which a fresh key is one."""
-    defaults = {name: _default(name, value, entry.request) for name, value in given.items()}
-    if fresh_key is None or fresh_key not in entry.request.inputs:
-        return dataclasses.replace(entry, defaults=defaults)
-
-    spec = entry.request.inputs[fresh_key]
-    is_wide_integer = spec.dtype.kind in "iu" and spec.dtype.itemsize >= _MIN_KEY_ITEMSIZE
-    if spec.variables or not is_wide_integer or fresh_key in defaults:
-        raise UsageError(
-            f"input {fresh_key!r} ({spec}) cannot be a fresh key, which has a fixed shape and no default",
-            fix=f"declare '{fresh_key}=key[]', or an integer seed, and split it in the function",
-        )
-    defaults[fresh_key] = np.zeros(spec.shape({}), spec.dtype)
-    return dataclasses.replace(entry, defaults=defaults, fresh_key=fresh_key)
-
-
-def _default(name: str, value: object, request: RequestSpec) -> Array:
-    """The user's default for an input, in that input's type and shape."""
-    if name not in request.inputs:
-        raise UsageError(f"there is a default for {name!r}, but no such input{suggest(str(name), request.inputs)}")
-    spec = request.inputs[name]
-    if spec.variables:
-        raise UsageError(
-            f"input {name!r} ({spec}) cannot have a default, because its shape follows the request",
-            fix="add a signature that leaves the input out and builds it in the function",
-        )
-    array = dtypes.to_array(value, spec.dtype, name)
-    try:
-        return np.array(np.broadcast_to(array, spec.shape({})))
-    except ValueError:
-        raise UsageError(
-            f"the default for input {name!r} has shape {list(array.shape)}, which does not fit {spec}"
-        ) from None
-
-
 def _require_no_problems(entries: Mapping[str, Entry], target: Target) -> None:
     """Refuse the model if the target cannot run a module, or a stage around one."""
     problems = []
@@ -294,18 +207,3 @@ def _require_no_problems(entries: Mapping[str, Entry], target: Target) -> None:
 def _report_fixed_sizes(trace: Trace, notify: Notify) -> None:
     if trace.plan:
         notify(f"JAX cannot trace signature {trace.name!r} symbolically, so it is {trace.plan}")
-
-
-def _require_fresh_key(key: str | None, entries: Mapping[str, Entry], aliases: Mapping[str, str]) -> None:
-    """Check that a fresh key is an input, and that the names of the signatures which take it are free."""
-    if key is None:
-        return
-    inputs: set[str] = set()
-    for entry in entries.values():
-        inputs.update(entry.request.inputs)
-    if key not in inputs:
-        raise UsageError(f"the fresh key {key!r} is no input{suggest(key, inputs)}", fix=f"add --input '{key}=key[]'")
-    for name, entry in entries.items():
-        twin = seeded_signature(name)
-        if entry.fresh_key and twin in (*entries, *aliases):
-            raise UsageError(f"with a fresh key, the name {twin!r} is that of the signature which takes the key")

@@ -1,5 +1,6 @@
 """Warmup requests. They compile every bucket before traffic, and make a model that cannot run fail its load."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ class Warmup:
         """Whether some buckets can be reached only around the processors."""
         return self.template is None or hidden_by_preprocessor(self.entry, self.buckets)
 
-    @property
+    @functools.cached_property
     def count(self) -> int:
         """How many requests it takes."""
         through_the_preprocessor = 1 if self.template is not None and self.skips_stages else 0

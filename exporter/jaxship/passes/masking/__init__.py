@@ -20,7 +20,7 @@ from jaxship.capture.boundary import Inputs
 from jaxship.core import dims
 from jaxship.ir import builder
 from jaxship.ir.records import Region, Value
-from jaxship.jax_compat import any_size, jaxprs, meshes, shardings
+from jaxship.jax_compat import any_size, shardings
 from jaxship.passes.masking.arrays import INDEX, Padded
 from jaxship.passes.masking.frame import TRACED, Frame
 from jaxship.passes.masking.frame import NoRule as NoRule
@@ -68,19 +68,17 @@ def mask(region: Region, inputs: Inputs, variables: Sequence[str], rows: Rows | 
         region.input_specs(),
         [jax.ShapeDtypeStruct(size_shape, INDEX) for _ in variables],
     ]
-    with meshes.without_a_mesh(), shardings.uneven(), any_size.standing_in(), _usual_promotion():
-        closed = jax.make_jaxpr(program.of_one_size if rows is None else program.by_row)(*specs)
+    with shardings.uneven(), any_size.standing_in(), _usual_promotion():
+        traced = builder.from_function(program.of_one_size if rows is None else program.by_row, *specs)
 
-    _, _, is_used = jaxprs.prune(closed)
-    needs_size = is_used[-len(variables) :]
-    has_same_shapes = [aval.shape for aval in closed.out_avals] == [value.shape for value in region.outputs]
-    if not any(needs_size) and has_same_shapes:
+    used = set(traced.used_values())
+    sizes = {name: value for name, value in zip(variables, traced.inputs[-len(variables) :]) if value in used}
+    has_same_shapes = [value.shape for value in traced.outputs] == [value.shape for value in region.outputs]
+    if not sizes and has_same_shapes:
         return Masked(region, ())  # Then the two agree at the padded size, where the true size is the same.
 
-    traced = builder.to_region(jaxprs.without_dead_code(closed))
     traced = traced.substituted(dict(zip(traced.inputs, map(builder.weight, sources))))
     own_inputs = traced.inputs[len(sources) : -len(variables)]
-    sizes = {name: value for name, value, used in zip(variables, traced.inputs[-len(variables) :], needs_size) if used}
     masked = Region([*own_inputs, *sizes.values()], traced.operations, traced.outputs, region.nested_weights)
     return Masked(masked, tuple(sizes))
 
