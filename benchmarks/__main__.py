@@ -24,6 +24,7 @@ PARTS = {
     "onnx": "benchmarks.onnx_runtime:sections",
     "scans": "benchmarks.scans:sections",
     "sizes": "benchmarks.sizes:sections",
+    "soak": "benchmarks.soak:sections",
     "traffic": "benchmarks.report:under_load",
     "startup": "benchmarks.startup:sections",
     "text": "benchmarks.text:sections",

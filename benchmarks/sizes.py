@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import statistics
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,24 +11,18 @@ import numpy as np
 from benchmarks import exporters, measure, models
 from jaxship.core import samples
 from jaxship.core.compare import compare
-from jaxship.formats import SavedModel
+from jaxship.formats import SavedModel, layout
 from jaxship.runtime.process import Session
-from jaxship.verification import replay
 from tools.docs import table
 
 MODELS = ("MiniLM", "ResNet-18 of any size", "DistilGPT-2 to 64", "Pooled convolution")
 _MIXED_SIZES = 10  # Each costs the two that have no buckets a compile.
-_MANY_REQUESTS = 10_000
-_MOST_SECONDS = 12  # For those, after which a large model has answered fewer.
 _SIGNATURE = "serving_default"
 _ROWS = {
-    "compiles": "Compiles after warmup (none)",
     "p99": "99th percentile with mixed sizes, over jax2tf's (0.05)",
     "own size": "Latency at a bucket's own size, over `--no-buckets` warm (1.1)",
     "mean": "Mean latency with mixed sizes, over `--no-buckets` warm (1.5)",
     "export": "Export time, over `--no-buckets` (1.2)",
-    "memory": "Memory after many requests of random sizes, over after warmup (1.1)",
-    "warmup": "Warm shapes, and the seconds to warm them on one thread",
 }
 
 Request = Mapping[str, np.ndarray]
@@ -41,7 +34,6 @@ class _Server:
 
     model: SavedModel
     session: Session
-    pid: int
 
     def time(self, request: Request, repeat: int = 1) -> list[float]:
         return self.session.time(self.model.meta.signature_def[_SIGNATURE], request, repeat)[1]
@@ -61,32 +53,25 @@ def _measure(name: str, setup: measure.Setup) -> dict[str, str]:
     target = setup.targets[0]
     seconds = _export(name, setup)
     measure.export_peers(name, setup, "jax2tf")
-    cache = setup.scratch / f"{name}-cache"  # It has a file for each compile.
     with contextlib.ExitStack() as stack:
 
-        def serve(path: Path, compilation_cache: Path | None = None) -> _Server:
-            runtime = dataclasses.replace(setup.runtime(target), compilation_cache=compilation_cache)
-            process = stack.enter_context(runtime.start())
+        def serve(path: Path) -> _Server:
             model = SavedModel(path)
-            return _Server(model, process.load(model.folder, for_warmup=True), process.child.process.pid)
+            return _Server(model, stack.enter_context(setup.runtime(target).start()).load(model.folder))
 
-        ours = serve(setup.scratch / f"{name}-default", cache)
+        ours = serve(setup.scratch / f"{name}-default")
         plain = serve(setup.scratch / f"{name}-plain")
         peer = serve(measure.runnable(name, "jax2tf 0", target, setup.scratch))
-        started = time.perf_counter()
-        replay.warm_up(ours.model, ours.session)
-        warm_seconds = time.perf_counter() - started
-        warm_shapes = len(list(cache.glob("*.pb")))
-        warm_mib = measure.resident_mib(ours.pid)
-
+        _warm_for_one_row(ours)
         figures = _latencies(ours, plain, peer, setup.seconds)
-        sent = _send_many(ours)
-        return figures | {
-            "compiles": str(len(list(cache.glob("*.pb"))) - warm_shapes),
-            "export": f"{seconds['default'] / seconds['plain']:.2f}",
-            "memory": f"{measure.resident_mib(ours.pid) / warm_mib:.2f} after {sent:,}",
-            "warmup": f"{warm_shapes} in {warm_seconds:.0f} s",
-        }
+    return figures | {"export": f"{seconds['default'] / seconds['plain']:.2f}"}
+
+
+def _warm_for_one_row(server: _Server) -> None:
+    """Send the warmup requests that have one row, as all that are timed here have."""
+    for probe in server.model.records(layout.WARMUP):
+        if all(len(array) == 1 for array in probe.inputs.values()):
+            server.answer(probe.inputs)
 
 
 def _export(name: str, setup: measure.Setup) -> dict[str, float]:
@@ -133,9 +118,9 @@ def _latencies(ours: _Server, plain: _Server, peer: _Server, seconds: float) -> 
     }
 
 
-def _lengths(server: _Server) -> dict[str, range]:
+def length_ranges(model: SavedModel) -> dict[str, range]:
     """The sizes that each dimension but the batch may have."""
-    info = server.model.signatures[_SIGNATURE]
+    info = model.signatures[_SIGNATURE]
     least = next(info.request.sizes({}))
     return {name: range(least[name], edges[-1] + 1) for name, edges in info.buckets.items() if name != info.batched}
 
@@ -145,22 +130,8 @@ def _evenly_mixed(server: _Server) -> list[Request]:
     info = server.model.signatures[_SIGNATURE]
     random = np.random.default_rng(0)
     columns = {}
-    for name, sizes in _lengths(server).items():
+    for name, sizes in length_ranges(server.model).items():
         shares = (random.permutation(_MIXED_SIZES) + random.random(_MIXED_SIZES)) / _MIXED_SIZES
         columns[name] = [sizes[int(share * len(sizes))] for share in shares]
     every = [{name: sizes[index] for name, sizes in columns.items()} for index in range(_MIXED_SIZES)]
     return [samples.seeded(info.request, sizes | {str(info.batched): 1}, gentle=True) for sizes in every]
-
-
-def _send_many(server: _Server) -> int:
-    """Send requests of random sizes and of up to four rows, and return how many."""
-    info = server.model.signatures[_SIGNATURE]
-    ranges = _lengths(server) | {str(info.batched): range(1, 5)}
-    random = np.random.default_rng(1)
-    deadline = time.monotonic() + _MOST_SECONDS
-    sent = 0
-    while sent < _MANY_REQUESTS and time.monotonic() < deadline:
-        sizes = {name: int(random.integers(own.start, own.stop)) for name, own in ranges.items()}
-        server.time(samples.ones(info.request, sizes))
-        sent += 1
-    return sent
