@@ -153,11 +153,20 @@ MASKED = {
     "reduce_window_max": pooled(-np.inf, lax.max, 2, 1),
     "reduce_window_min": pooled(np.inf, lax.min, 3, 3, window_dilation=(1, 2, 1)),
     "reduce_window": pooled(1.0, lambda p, q: p * q, 3, 1),
+    "windows that start from no identity": lambda x: [pooled(1.0, lax.add, 3, stride)(x) for stride in (1, 2)],
+    "select_and_gather_add": lambda x: (
+        jax.jvp(pooled(-np.inf, lax.max, 3, 2), (x,), (jnp.sin(x),))[1],
+        jax.jvp(pooled(np.inf, lax.min, 3, 1), (x,), (jnp.sin(x),))[1],
+    ),
     "select_and_scatter_add": unpooled(-np.inf, lax.max, 2, 2, "VALID"),
     "gradient of strided windows": unpooled(-np.inf, lax.max, 3, 2),
     "gradient of windows with gaps": unpooled(np.inf, lax.min, 2, 3),
     "a window's own identity": lambda x: pooled(lax.optimization_barrier(1.0), lambda p, q: p * q, 3, 1)(x),
     "one whole window": lambda x: lax.reduce_window(x, 0.0, lax.add, (1, x.shape[1], 1), (1, 1, 1), "VALID"),
+    "one whole step": lambda x: [
+        pooled(initial, lax.add, x.shape[1], x.shape[1], "VALID")(x) for initial in (0.0, 1.0)
+    ],
+    "a step that divides the size": lambda x: x[:, :: x.shape[1] // 3],
     "gather": rowwise(lambda y: [y.at[wild(y[:, 0])].get(mode=mode) for mode in ("clip", "fill", "promise_in_bounds")]),
     "gather along": lambda x: jnp.take_along_axis(x, wild(x).astype(jnp.int8), 1),
     "dynamic_slice": lambda x: (
@@ -196,6 +205,7 @@ MASKED = {
     "cholesky": lambda x: jnp.linalg.cholesky(gram(x)),
     "lu": lambda x: (jnp.linalg.solve(gram(x) + x[..., :1], x), jnp.linalg.slogdet(gram(x))[1]),
     "qr": lambda x: (jnp.linalg.qr(gram(x) + x[..., :1]), jnp.linalg.qr(x[..., :3])),
+    "svd": lambda x: (jnp.linalg.pinv(x[..., :2]), jnp.linalg.pinv(x[..., :2].mT), jnp.linalg.svdvals(gram(x))),
     "triangular_solve": lambda x: jax.scipy.linalg.solve_triangular(gram(x), x),
     "igamma": lambda x: lax.igamma(x * x + 1, jnp.abs(x)),
     "gradient": lambda x: jax.grad(lambda y: attention(y).var(1).sum())(x),

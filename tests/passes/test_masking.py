@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from jax import lax
 
 from analysis import generated
-from helpers import line_of, long, quick, randn
+from helpers import assert_close, call, export, line_of, long, quick, randn
 from jaxship.capture.boundary import SYMBOLIC
 from jaxship.core import dims
 from jaxship.jax_compat import dimensions
@@ -136,6 +136,7 @@ def through_a_ref(x):
         (lambda x: jnp.fft.fft(x, axis=1), "used by fft"),
         (lambda x: x + jax.random.normal(jax.random.key(0), x.shape[1:]), "in the shape of a random draw"),
         (lambda x: jnp.linalg.eigvalsh(x @ x.mT), "used by eigh"),
+        (lambda x: jnp.linalg.svd(x @ x.mT), "used by svd"),
         (lambda x: lax.conv(x.mT, x[:1].mT, (1,), "SAME"), "the size of a window"),
         (lambda x: x.at[:, 0].apply(lambda y: y * x.shape[1]), "used as a number inside scatter"),
     ],
@@ -177,6 +178,27 @@ def test_a_mask_is_added_only_where_it_is_needed(fn, masks):
 @pytest.mark.long
 def test_experts_take_only_true_positions():
     check(routed, (3, 5, 8))
+
+
+@pytest.mark.long
+def test_singular_vectors_stay_off_the_padding_where_columns_are_dependent():
+    def fn(x):
+        u, values, vh = jnp.linalg.svd(x.at[:, 1].set(x[:, 0]), full_matrices=False)
+        return u.T @ u, (u * values) @ vh
+
+    result = export(fn, {"x": "f32[n,3]"}, buckets={"n": [8]}, pad_values={"x": np.nan})
+    for rows in (1, 2, 5):
+        x = randn(rows, 3)
+        assert_close(call(result, x=x), (np.eye(min(rows, 3)), x[:, [0, 0, 2]]))
+
+
+@quick
+def test_a_printed_scalar_does_not_keep_rows_from_having_their_own_sizes():
+    def fn(x):
+        jax.debug.print("{}", x.mean())
+        return x.mean(1)
+
+    assert Masked(fn, "s", by_row=True).masked.sizes == ("s",)
 
 
 @quick
@@ -251,6 +273,13 @@ def test_a_room_holds_every_size_that_is_padded_to_it(text):
         largest = dimensions.evaluate(room, padded.__getitem__, dims.INTEGERS)
         for s, t in np.ndindex(padded["s"], padded["t"]):
             assert dims.evaluate(text, padded | {"s": s + 1, "t": t + 1}) <= largest
+
+
+@quick
+def test_a_room_holds_a_quotient_whose_divisor_is_0_at_the_least_size():
+    (s,) = jax.export.symbolic_shape("s")
+    room = Rooms({"s"}).of(s // (s // 3))
+    assert dimensions.evaluate(room, lambda _: 8, dims.INTEGERS) >= max(size // (size // 3) for size in range(3, 9))
 
 
 @quick

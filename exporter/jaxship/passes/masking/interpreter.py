@@ -75,6 +75,8 @@ class Interpreter:
             raise NoRule(operation, [], "drawn from a generator that cannot be mapped")
         sizes = self._sizes(operation)
         is_affected = any(not self._changing.isdisjoint(dimensions.variables(size)) for size in sizes)
+        if self._rooms.rows is not None and operation.primitive.name in mapping.DEBUGGING:
+            is_affected = True  # Even a scalar is one for each row.
         if not is_affected and not self._needs_a_guard(frame, operation):
             results = operation.apply([x.array for x in operands])
             known = _folded(operation, operands)

@@ -18,7 +18,8 @@ _KEEP_ZERO = frozenset(
     {"add", "add_any", "sub", "mul", "max", "min", "and", "or", "xor", "abs", "square", "convert_element_type"}
 )
 _ITERATIVE_FUNCTIONS = ("igamma", "igammac", "igamma_grad_a", "regularized_incomplete_beta", "random_gamma")
-_DECOMPOSITIONS = ("eig", "eigh", "svd", "schur")
+_DECOMPOSITIONS = ("eig", "eigh", "schur")
+DEBUGGING = ("debug_callback", "debug_print")
 
 
 def mapped(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
@@ -100,5 +101,5 @@ def debugging(frame: Frame, operation: Operation, operands: list[Padded]) -> Seq
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("iota", "empty", "empty2", *axes.IDENTITIES), unchanged),
     **dict.fromkeys((*_ITERATIVE_FUNCTIONS, *_DECOMPOSITIONS), iterative),
-    **dict.fromkeys(("debug_callback", "debug_print"), debugging),
+    **dict.fromkeys(DEBUGGING, debugging),
 }

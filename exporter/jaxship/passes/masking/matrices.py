@@ -1,6 +1,6 @@
-"""Rules for factoring and solving with a square matrix whose size is padded.
+"""Rules for factoring and solving with a matrix whose size is padded.
 
-The matrix is extended by an identity, and then its factors are those of the true one, extended in the same way.
+A square matrix is extended by an identity, and then its factors are those of the true one, extended in the same way.
 """
 
 from collections.abc import Sequence
@@ -35,6 +35,23 @@ def orthogonal_factor(frame: Frame, operation: Operation, operands: list[Padded]
     if is_tall:
         return frame.apply(operation, [frame.fill(matrix, [len(matrix.shape) - 2], 0)])
     return frame.apply(operation, [_extended(frame, operation, matrix)])
+
+
+def singular_values(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
+    """Rows or columns of zeros add only singular values of 0, which come last.
+
+    The vectors of the longer side come from reflections, which keep them off those zeros. Where JAX cannot tell which
+    side that is, it is taken to be the rows.
+    """
+    (matrix,) = operands
+    rank = len(matrix.shape)
+    rows, columns = matrix.shape[-2:]
+    is_wide = jaxprs.surely(lambda: rows < columns)
+    shorter = rows if is_wide else columns
+    if operation.params["compute_uv"] and frame.is_padded(shorter):
+        raise NoRule(operation, [shorter])
+    frame.fill(matrix, [rank - 2, rank - 1], 0)
+    return frame.apply(operation, [frame.repeat_last(matrix, range(rank - 2))])
 
 
 def solve(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
@@ -95,6 +112,7 @@ RULES: dict[str, Rule] = {
     "tridiagonal": factor,
     "qr": orthogonal_factor,
     "geqrf": orthogonal_factor,
+    "svd": singular_values,
     "householder_product": reflections,
     "triangular_solve": solve,
     "tridiagonal_solve": tridiagonal_solve,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -57,21 +58,28 @@ def general_reduction(frame: Frame, operation: Operation, operands: list[Padded]
     padded_axes = frame.padded_axes(operands[0], reduced)
     if not padded_axes:
         return frame.apply(operation, [x.array for x in operands])
-    combine = jaxprs.jaxpr_as_fun(operation.params["jaxpr"])
+    values = [x.array for x in operands[:count]]
+    initial = [x.array for x in operands[count:]]
+    is_real = frame.mask(operands[0], padded_axes)
+    *results, _ = lax.reduce([*values, is_real], [*initial, np.True_], skipping_padding(operation), reduced)
+    return list(results)
+
+
+def skipping_padding(operation: Operation) -> Callable[[list[Any], list[Any]], list[Any]]:
+    """The operation's own function, for elements that end in a flag. One whose flag is false is passed over."""
+    body, constants = jaxprs.open_jaxpr(operation.params["jaxpr"])
 
     def combine_true(left: list[Any], right: list[Any]) -> list[Any]:
         *left_values, left_is_real = left
         *right_values, right_is_real = right
+        combined = jax.core.eval_jaxpr(body, constants, *left_values, *right_values)
         results = []
-        for both, first, second in zip(combine(*left_values, *right_values), left_values, right_values):
-            results.append(jnp.where(left_is_real, jnp.where(right_is_real, both, first), second))
-        return [*results, left_is_real | right_is_real]
+        # Functions of `jnp` are calls, which JAX cannot lower here if a window's size is symbolic.
+        for both, first, second in zip(combined, left_values, right_values):
+            results.append(lax.select(left_is_real, lax.select(right_is_real, both, first), second))
+        return [*results, lax.bitwise_or(left_is_real, right_is_real)]
 
-    values = [x.array for x in operands[:count]]
-    initial = [x.array for x in operands[count:]]
-    is_real = frame.mask(operands[0], padded_axes)
-    *results, _ = lax.reduce([*values, is_real], [*initial, np.True_], combine_true, reduced)
-    return list(results)
+    return combine_true
 
 
 def contraction(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:

@@ -136,6 +136,9 @@ class Rooms:
             return _Range(function(first.low, second.low), function(first.high, second.high))
 
         is_positive = jaxprs.surely(lambda: second.low > 0)
+        if not is_positive and jaxprs.surely(lambda: factor.operands[1] >= 0):  # No true divisor is 0.
+            second = _Range(at_least(second.low, 1), at_least(second.high, 1))
+            is_positive = True
         if not is_positive and not jaxprs.surely(lambda: second.high < 0):
             raise NoBound
         if factor.name == "mod":

@@ -11,7 +11,7 @@ from jaxship.core.dims import Size
 from jaxship.ir.records import Operation
 from jaxship.passes.masking import arrays, moves, reductions, rooms
 from jaxship.passes.masking.arrays import Padded
-from jaxship.passes.masking.frame import Frame, NoRule, Rule, scalar
+from jaxship.passes.masking.frame import Frame, NoRule, Rule
 
 
 @dataclass(frozen=True)
@@ -107,36 +107,68 @@ def convolution(frame: Frame, operation: Operation, operands: list[Padded]) -> S
 
 
 def pooling(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
-    params = operation.params
-    name = operation.primitive.name
-    if name == "reduce_window":
-        pooled = operands[: len(operands) // 2]
-        initial = operands[len(pooled) :]
-        identities = [scalar(x) for x in initial]
-    else:
-        pooled = operands
-        initial = []
-        identities = [reductions.IDENTITIES[name](operands[0].dtype)]
+    (x,) = operands
+    prepared = _prepare_pool(frame, operation, x, reductions.IDENTITIES[operation.primitive.name](x.dtype))
+    return frame.apply(operation, [prepared.array], padding=prepared.edges, base_dilation=prepared.dilations)
 
+
+def general_pooling(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
+    """The initial value may be no identity, so each element carries a flag that says whether it is a true one."""
+    params = operation.params
+    pooled = operands[: len(operands) // 2]
+    initial = [x.array for x in operands[len(pooled) :]]
+    all_true = Padded(lax.full(pooled[0].array.shape, True), pooled[0].shape)
+    unmasked = all_true.array
+    flags = _prepare_pool(frame, operation, all_true, False)
+    if flags.array is unmasked:  # No true window sees any padding.
+        return frame.apply(operation, [x.array for x in operands])
+
+    values = [_prepare_pool(frame, operation, x, 0).array for x in pooled]
+    *results, _ = lax.reduce_window(
+        [*values, flags.array],
+        [*initial, np.True_],
+        reductions.skipping_padding(operation),
+        frame.rooms.of_shape(params["window_dimensions"]),
+        frame.rooms.of_shape(params["window_strides"]),
+        flags.edges,
+        flags.dilations,
+        frame.rooms.of_shape(params["window_dilation"]),
+    )
+    return list(results)
+
+
+def pooled_tangents(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
+    """The derivative of pooling by the largest or the least: each window takes that of the element that it chose."""
+    tangents, x = operands
+    prepared = _prepare_pool(frame, operation, x, _never_chosen(operation, x))
+    values = [_prepare_pool(frame, operation, tangents, 0).array, prepared.array]
+    return frame.apply(operation, values, padding=prepared.edges, base_dilation=prepared.dilations)
+
+
+def _prepare_pool(frame: Frame, operation: Operation, x: Padded, outside: Any) -> _Prepared:
+    params = operation.params
     sweeps = []
     whole_axes = []
-    for axis, size in enumerate(pooled[0].shape):
+    for axis, size in enumerate(x.shape):
         span = moves.dilated(params["window_dimensions"][axis], params["window_dilation"][axis])
         stride = params["window_strides"][axis]
         edges = tuple(params["padding"][axis])
         dilation = params["base_dilation"][axis]
         has_one_whole_window = params["window_dimensions"][axis] == span == size and (edges, dilation) == ((0, 0), 1)
-        if has_one_whole_window and frame.is_padded(size):
+        if has_one_whole_window and frame.is_padded(size):  # It grows with the padding, and takes no step.
             whole_axes.append(axis)
-            span = 1  # It grows with the padding, and so needs nothing more.
+            span = 1
+            stride = 1
         sweeps.append(_Sweep(axis, span, stride, edges, dilation, operation.outputs[0].shape[axis]))
+    filled = Padded(frame.fill(x, whole_axes, outside), x.shape) if whole_axes else x
+    return _prepare(frame, operation, filled, sweeps, outside)
 
-    prepared = []
-    for x, identity in zip(pooled, identities):
-        filled = Padded(frame.fill(x, whole_axes, identity), x.shape) if whole_axes else x
-        prepared.append(_prepare(frame, operation, filled, sweeps, identity))
-    values = [each.array for each in prepared] + [x.array for x in initial]
-    return frame.apply(operation, values, padding=prepared[0].edges, base_dilation=prepared[0].dilations)
+
+def _never_chosen(operation: Operation, x: Padded) -> np.ndarray:
+    """The value that loses in every window."""
+    if operation.params["select_prim"] is lax.ge_p:
+        return arrays.lowest(x.dtype)
+    return arrays.highest(x.dtype)
 
 
 def unpooling(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
@@ -147,8 +179,7 @@ def unpooling(frame: Frame, operation: Operation, operands: list[Padded]) -> Seq
     for axis, count in enumerate(gradients.shape):
         span = params["window_dimensions"][axis]
         sweeps.append(_Sweep(axis, span, params["window_strides"][axis], params["padding"][axis], 1, count))
-    never_chosen = arrays.lowest if params["select_prim"] is lax.ge_p else arrays.highest
-    prepared = _prepare(frame, operation, x, sweeps, never_chosen(x.dtype))
+    prepared = _prepare(frame, operation, x, sweeps, _never_chosen(operation, x))
     true_gradients = frame.fill(gradients, range(len(x.shape)), 0)
     (result,) = frame.apply(operation, [true_gradients, prepared.array], padding=prepared.edges)
     for sweep in sweeps:
@@ -161,5 +192,7 @@ def unpooling(frame: Frame, operation: Operation, operands: list[Padded]) -> Seq
 RULES: dict[str, Rule] = {
     "conv_general_dilated": convolution,
     "select_and_scatter_add": unpooling,
-    **dict.fromkeys(("reduce_window", "reduce_window_sum", "reduce_window_max", "reduce_window_min"), pooling),
+    "select_and_gather_add": pooled_tangents,
+    "reduce_window": general_pooling,
+    **dict.fromkeys(("reduce_window_sum", "reduce_window_max", "reduce_window_min"), pooling),
 }
