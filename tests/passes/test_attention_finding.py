@@ -26,6 +26,8 @@ X = 2 * randn(3, 5, 32)
 MASK = np.array([[1, 1, 1, 0, 0], [0, 0, 0, 0, 0], [0, 0, 1, 1, 1]], bool)
 INPUTS = {"x": "f32[b,s,32]", "mask": "bool[b,s]"}
 
+ON_ONE_DEVICE = jax.NamedSharding(jax.sharding.Mesh(jax.devices()[:1], "data"), jax.P())
+
 
 def documented(query, key, value, *bias, scale, causal, window, biased):
     assert not causal and not window and len(bias) == biased and query.dtype == key.dtype == value.dtype != np.float32
@@ -108,6 +110,45 @@ def one_key_head(x, mask):
     return jnp.einsum("bhqk,bkd->bqhd", weights, v[:, :, 0]).astype(np.float32)
 
 
+def merged_groups(x, mask):
+    """As in Gemma, and in Flax's own layer if it has dropout."""
+    q, k, v = heads(x / 2)
+    b, s = mask.shape
+    scores = jnp.einsum("bqhgd,bkhd->bqhgk", q.reshape(b, s, 2, 2, 8), k[:, :, :2]).reshape(b, s, 4, s)
+    scores += jnp.sin(jnp.arange(4, dtype=BF16)[:, None] * jnp.arange(s, dtype=BF16))
+    weights = jax.nn.softmax(jnp.where(mask[:, None, None], scores, -1e30)).reshape(b, s, 2, 2, s)
+    return jnp.einsum("bqhgk,bkhd->bqhgd", weights, v[:, :, :2]).astype(np.float32)
+
+
+def values_for_each_head(x, mask):
+    q, k, v = heads(x / 2)
+    b, s = mask.shape
+    scores = jnp.einsum("bqhgd,bkhd->bhgqk", q.reshape(b, s, 2, 2, 8), k[:, :, :2])
+    scores += jnp.arange(2, dtype=BF16)[:, None, None] * jnp.arange(s, dtype=BF16) / 4
+    weights = jax.nn.softmax(jnp.where(mask[:, None, None], scores.reshape(b, 4, s, s), -1e30))
+    return jnp.einsum("bhqk,bkhd->bqhd", weights, v).astype(np.float32)
+
+
+def heads_in_the_batch(x, mask):
+    b, s = mask.shape
+    q, k, v = (each.swapaxes(1, 2).reshape(b * 4, s, 8) for each in heads(x / 2))
+    scores = (q @ k.swapaxes(1, 2)).reshape(b, 4, s, s) + jnp.where(mask, 0, -1e9).astype(BF16)[:, None, None]
+    return (jax.nn.softmax(scores.reshape(b * 4, s, s)) @ v).astype(np.float32)
+
+
+def hidden_nan(x, mask):
+    q, k, v = heads(x)
+    k = jnp.where(mask[:, :, None, None], k, np.nan)
+    return jax.nn.dot_product_attention(q, k, v, mask=mask[:, None, None]).astype(np.float32)
+
+
+def multiplied_by_the_mask(fill):
+    def fn(x, mask):
+        return by_hand(lambda s, m: jnp.where(m, s, fill), lambda s: jax.nn.softmax(s) * mask[:, None, None])(x, mask)
+
+    return fn
+
+
 masked = by_hand(lambda s, m: jnp.where(m, s, -1e9))
 
 
@@ -130,10 +171,19 @@ SPELLINGS = {
     "keys first": keys_first,
     "grouped": grouped("xla"),
     "one key head": one_key_head,
+    "merged groups": merged_groups,
+    "values for each head": values_for_each_head,
+    "heads in the batch": heads_in_the_batch,
+    "flat rows": by_hand(lambda s, m: s, lambda s: jax.nn.softmax(s.reshape(-1, s.shape[-1])).reshape(s.shape)),
+    "maximum twice": by_hand(lambda s, m: s - lax.stop_gradient(s.max(-1, keepdims=True))),
+    "sharded": by_hand(lambda s, m: lax.with_sharding_constraint(s, ON_ONE_DEVICE)),
+    "hidden NaN": hidden_nan,
+    "masked again": multiplied_by_the_mask(-1e9),
+    "NaN masked again": multiplied_by_the_mask(-np.inf),
     "mapped": lambda x, m: jax.vmap(jax.jit(masked), (0, None))(jnp.stack([x, -x]), m),
     "in a loop": lambda x, m: lax.fori_loop(0, 2, lambda _, x: masked(x, m).reshape(x.shape), x),
 }
-USUAL = ("where", "bias and mask")
+USUAL = ("where", "bias and mask", "merged groups")
 
 
 @pytest.mark.parametrize("name", [name if name in USUAL else long(name) for name in SPELLINGS])
@@ -142,6 +192,18 @@ def test_the_kernel_gives_jaxs_answer_also_in_a_wholly_masked_row(name):
     kernels, answer = cuda_branch(SPELLINGS[name])
     assert len(kernels) == 1
     assert_close(answer, jax.jit(SPELLINGS[name])(X, MASK), 4e-2)
+
+
+@pytest.mark.long
+def test_large_scores_show_through_the_bias_of_a_late_position():
+    def fn(x, mask):
+        q = 8 * jax.nn.one_hot(jnp.arange(x.shape[1]), 8, dtype=BF16)
+        weights = jax.nn.softmax(q @ q.T + jnp.asarray(2048, BF16))
+        return (weights @ x[0, :, :8].astype(BF16)).astype(np.float32)
+
+    kernels, answer = cuda_branch(fn)
+    assert len(kernels) == 1
+    assert_close(answer, jax.jit(fn)(X, MASK), 4e-2)
 
 
 @pytest.mark.long
@@ -233,6 +295,7 @@ def with_its_weights(x, mask):
         by_hand(lambda s, m: s, lambda s: jax.nn.softmax(s, axis=-2)),
         by_hand(lambda s, m: s, lambda s: jax.nn.softmax(s) * causal(s)),
         by_hand(lambda s, m: s, lambda s: (e := jnp.exp(s - s.max(-1, keepdims=True))) / e.sum(-1)[:, :, None]),
+        by_hand(lambda s, m: s, lambda s: jax.nn.softmax(s.reshape(*s.shape[:2], -1)).reshape(s.shape)),
         with_its_weights,
     ],
 )

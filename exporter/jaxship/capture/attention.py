@@ -25,6 +25,8 @@ LEAST_MASK = 1000.0
 """A score that is this much lower than another has no weight beside it, in any type."""
 # Scores are seldom larger than this, so they are lost in a sum whose last place is.
 _LARGE_SCORE = 8
+# A bias above zero is no mask: it may be a slope times a position. Its row counts, and keeps this much larger scores.
+_HIGHER_LIMIT = 8
 
 kernel_p = jaxprs.Primitive("cudnn_attention")
 """Takes query, key and value, then a bias if it is `biased`, then the lengths of queries and keys if there are any."""
@@ -100,13 +102,14 @@ def biased_kernel(
     *,
     scale: float,
     absorbing: float,
-    zeroes_masked_rows: bool = False,
+    masked_row: float | None = None,
 ) -> Array:
     """Bind the kernel, so that it gives JAX's answer for a bias of any size, and so for a row that is wholly masked.
 
     In such a row the bias is `absorbing` or larger, and JAX weighs the values by it alone. The kernel would let the
     scores show through, so it gets a query of zeros there. Each row's bias is shifted to end at zero, which changes no
-    softmax and keeps it within 16 bits. A row of infinities is NaN in JAX, and gets a query of NaN.
+    softmax and keeps it within 16 bits. A row of infinities is NaN in JAX, and gets a query of NaN. With
+    `masked_row`, a masked row gets that number instead.
     """
     options = {"scale": float(scale), "causal": False, "window": 0}
     result: Array
@@ -120,10 +123,12 @@ def biased_kernel(
     whole = jnp.broadcast_to(shifted, (*bias.shape[:2], query.shape[1], key.shape[1]))
 
     by_query = largest.swapaxes(1, 2)
-    is_heard = jnp.abs(by_query) < absorbing
+    is_heard = (by_query > -absorbing) & (by_query < absorbing * _HIGHER_LIMIT)
     stand_in = jnp.where(jnp.isfinite(by_query), 0, jnp.nan).astype(query.dtype)
     result = kernel_p.bind(jnp.where(is_heard, query, stand_in), key, value, whole, **options, biased=True)
-    return jnp.where(is_heard, result, 0) if zeroes_masked_rows else result
+    if masked_row is None:
+        return result
+    return jnp.where(is_heard, result, masked_row)
 
 
 def _kernel(*operands: Any, scale: float, causal: bool, window: int | None) -> Array:

@@ -14,7 +14,7 @@ Labels: TypeAlias = tuple[int | None, ...]
 HEAD = -1
 """The label of the axis that runs through one head. The other labels are the positions of the scores' axes."""
 
-IDENTITIES = frozenset({"convert_element_type", "copy", "stop_gradient", "stage", "name"})
+IDENTITIES = frozenset({"convert_element_type", "copy", "stop_gradient", "stage", "name", "sharding_constraint"})
 """The primitives that leave every element in its place."""
 
 

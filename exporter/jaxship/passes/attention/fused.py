@@ -11,9 +11,9 @@ from jax import lax
 from jaxship.capture.attention import biased_kernel
 from jaxship.ir import builder
 from jaxship.ir.records import Region, Value
-from jaxship.passes.attention import axes
-from jaxship.passes.attention.axes import HEAD, Labelled
-from jaxship.passes.attention.matching import Attention, Kind
+from jaxship.passes.attention import axes, regrouping
+from jaxship.passes.attention.axes import HEAD, Labelled, Labels
+from jaxship.passes.attention.matching import Attention, Kind, Step
 
 
 class _Roles(NamedTuple):
@@ -54,16 +54,23 @@ class _Kernel:
     def __init__(self, found: Attention, arrays: Mapping[Value, jax.Array]) -> None:
         self._found = found
         self._arrays = arrays
-        self._sizes: dict[Any, Any] = {}
-        for value, labels in (found.query, found.key):
-            self._sizes.update(zip(labels, value.shape))
+        self._query, self._query_labels = self._regrouped(found.query)
+        self._key, self._key_labels = self._regrouped(found.key)
+        self._sizes: dict[Any, Any] = dict(zip(self._query_labels, self._query.shape))
+        self._sizes.update(zip(self._key_labels, self._key.shape))
         self._roles = self._choose_roles()
+        batch, heads, groups, queries = self._roles
+        self._of_scores = [batch, heads + groups, queries, [found.key_axis]]
+
+    def _regrouped(self, operand: Labelled) -> tuple[jax.Array, Labels]:
+        """An operand of the first product, with its axes merged and split as the scores' are by the second."""
+        return regrouping.regrouped(self._arrays[operand.value], operand.labels, (), self._found.regroupings)
 
     def _choose_roles(self) -> _Roles:
         """Any choice gives the same answer. The kernel is fastest with the longest axis as the queries."""
         found = self._found
-        own = [label for label in axes.named(found.query.labels) if label != HEAD]
-        shared = sorted(label for label in own if label in found.key.labels)
+        own = [label for label in axes.named(self._query_labels) if label != HEAD]
+        shared = sorted(label for label in own if label in self._key_labels)
         free = [label for label in own if label not in shared]
 
         def length(label: int) -> tuple[bool, float]:
@@ -83,21 +90,44 @@ class _Kernel:
         of_queries = [batch, queries, heads + groups, [HEAD]]
         of_keys = [batch, [found.key_axis], heads, [HEAD]]
         result = biased_kernel(
-            self._laid_out(found.query, of_queries),
-            self._laid_out(found.key, of_keys),
-            self._laid_out(found.value, of_keys),
+            self._laid_out(self._query, self._query_labels, of_queries),
+            self._laid_out(self._without_hidden_keys(), self._key_labels, of_keys),
+            self._laid_out(self._arrays[found.value.value], found.value.labels, of_keys),
             self._bias(),
             scale=math.prod(step.number for step in found.steps if step.kind is Kind.SCALE),
             absorbing=found.absorbing,
-            zeroes_masked_rows=found.zeroes_masked_rows,
+            masked_row=found.masked_row,
         )
         order = _flat(of_queries)
         separate = result.reshape([self._sizes[label] for label in order])
         ordered = axes.arranged(separate, tuple(order), axes.named(found.result_labels))
         return ordered.reshape(found.result.shape).astype(found.result.aval.dtype)
 
-    def _laid_out(self, operand: Labelled, layout: Sequence[Sequence[int]]) -> jax.Array:
-        return self._merged(axes.arranged(self._arrays[operand.value], operand.labels, _flat(layout)), layout)
+    def _without_hidden_keys(self) -> jax.Array:
+        """The keys, with zeros for those that a mask hides from every query. A bias would not hide a NaN in them."""
+        order = _flat(self._of_scores)
+        of_queries = [axis for axis, label in enumerate(order) if label not in self._key_labels]
+        own = axes.named(self._key_labels)
+        key = axes.arranged(self._key, self._key_labels, own)
+        for step in self._found.steps:
+            if step.kind not in (Kind.KEEP, Kind.DROP):
+                continue
+            mask = self._operand(step)
+            visible = mask if step.kind is Kind.KEEP else ~mask
+            is_seen = visible.any(of_queries, keepdims=True)
+            key = jnp.where(axes.arranged(is_seen, axes.long_only(order, is_seen.shape), own), key, 0)
+        return key.reshape(self._key.shape)
+
+    def _operand(self, step: Step) -> jax.Array:
+        """A step's mask or bias, with an axis for each label of the scores, of size 1 where it does not vary."""
+        assert step.operand is not None
+        own = sorted({label for leaf in step.operand.leaves for label in axes.named(leaf.labels)})
+        array = step.operand.compute(self._arrays, own)
+        array, labels = regrouping.regrouped(array, tuple(own), step.regroupings, self._found.regroupings)
+        return axes.arranged(array, labels, _flat(self._of_scores))
+
+    def _laid_out(self, array: jax.Array, labels: Labels, layout: Sequence[Sequence[int]]) -> jax.Array:
+        return self._merged(axes.arranged(array, labels, _flat(layout)), layout)
 
     def _merged(self, array: jax.Array, layout: Sequence[Sequence[int]]) -> jax.Array:
         """The array with each group of labels as one axis, which has size 1 if the array does not vary along it."""
@@ -113,10 +143,7 @@ class _Kernel:
         found = self._found
         if all(step.operand is None for step in found.steps):
             return None
-        batch, heads, groups, queries = self._roles
-        layout = [batch, heads + groups, queries, [found.key_axis]]
-        order = _flat(layout)
-        bias = jnp.zeros([1] * len(order))
+        bias = jnp.zeros([1] * len(_flat(self._of_scores)))
         for step in found.steps:
             bias = bias.astype(step.dtype)
             number = jnp.asarray(step.number, step.dtype)
@@ -124,14 +151,14 @@ class _Kernel:
                 bias = bias * number
             if step.operand is None:
                 continue
-            operand = step.operand.compute(self._arrays, order)
+            operand = self._operand(step)
             if step.kind is Kind.BIAS:
                 bias = bias + number * operand
             elif step.kind is Kind.KEEP:
                 bias = jnp.where(operand, bias, number)
             else:
                 bias = jnp.where(operand, number, bias)
-        return self._merged(bias, layout)
+        return self._merged(bias, self._of_scores)
 
 
 def _flat(layout: Sequence[Sequence[int]]) -> list[int]:

@@ -15,10 +15,12 @@ from jax import lax
 
 from jaxship.capture.attention import LEAST_MASK, absorbing, suits_the_kernel
 from jaxship.core import DType, dtypes
+from jaxship.core.dims import Size
 from jaxship.ir.records import Operation, Region, Value
-from jaxship.passes.attention import axes, operands
+from jaxship.passes.attention import axes, operands, regrouping
 from jaxship.passes.attention.axes import HEAD, Labelled, Labels
 from jaxship.passes.attention.operands import Expression
+from jaxship.passes.attention.regrouping import Regrouping, Regroupings
 
 
 class Kind(enum.Enum):
@@ -43,6 +45,8 @@ class Step(NamedTuple):
     """The type of its result."""
     number: float = 1.0
     operand: Expression | None = None
+    regroupings: Sequence[Regrouping] = ()
+    """Those in force where the operand meets the scores."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +59,15 @@ class Attention:
     key: Labelled
     value: Labelled
     result_labels: Labels
+    regroupings: Sequence[Regrouping]
+    """Those in force at the second product. The labels of the query and the key are from before any."""
     key_axis: int
     """The label of the axis that the softmax is over."""
     steps: Sequence[Step]
     absorbing: float
     """From this size on, what the steps give for a score of zero is what they give for any."""
-    zeroes_masked_rows: bool
-    """Whether its one mask is applied again after the softmax."""
+    masked_row: float | None
+    """What a wholly masked row gets if the one mask is applied again after the softmax. None if it is not."""
 
     @property
     def result(self) -> Value:
@@ -87,11 +93,13 @@ class Matcher:
         self._passed: list[Operation] = []
         self._zeroings: list[tuple[Operation, Labelled]] = []
         """The operations that mask the terms of the softmax's sum, each with those terms."""
+        self._regroupings = Regroupings(0)
 
     def attention_from(self, product: Operation) -> Attention | None:
         """The attention whose scores this product computes, if there is one."""
         self._passed = [product]
         self._zeroings = []
+        self._regroupings = Regroupings(len(product.outputs[0].shape))
         try:
             return self._attention_from(product)
         except _NoMatch:
@@ -99,10 +107,15 @@ class Matcher:
 
     def _attention_from(self, product: Operation) -> Attention:
         shape = product.outputs[0].shape
+        _require(0 not in shape)
         scores = Labelled(product.outputs[0], axes.long_only(range(len(shape)), shape))
         scores, steps = self._scaled_and_masked(scores)
         shifted, key_axis = self._normalized(scores, "reduce_max", "sub")
         shifted = self._past_layouts(shifted)
+        if len(self._users[shifted.value]) == 2:  # Careful code subtracts the maximum before a softmax that does too.
+            shifted, second_axis = self._normalized(shifted, "reduce_max", "sub")
+            _require(second_axis == key_axis)
+            shifted = self._past_layouts(shifted)
         exponential = self._take_sole_user(shifted.value)
         _require(exponential.primitive is lax.exp_p)
         powers = self._past_layouts(Labelled(exponential.outputs[0], shifted.labels))
@@ -111,20 +124,24 @@ class Matcher:
 
         weights = self._past_layouts(weights)
         last = self._take_sole_user(weights.value)
-        zeroes_masked_rows = last.primitive is not lax.dot_general_p
-        _require(zeroes_masked_rows or not self._zeroings)
-        if zeroes_masked_rows:
+        masked_row = None
+        if last.primitive is lax.dot_general_p:
+            _require(not self._zeroings)
+        else:
+            masked_row = self._masked_row(last, steps)
             for zeroing, zeroed in [*self._zeroings, (last, weights)]:
                 self._require_the_same_mask(zeroing, zeroed, steps)
             weights = self._past_layouts(Labelled(last.outputs[0], weights.labels))
             last = self._take_sole_user(weights.value)
 
         query, key = _query_and_key(product, key_axis)
-        value, result_labels = self._value(last, weights, key, key_axis)
+        value, result_labels = self._value(last, weights, key_axis)
+        regroupings = self._regroupings.in_force
+        _require(_sizes(value) == regrouping.sizes_after(_sizes(key), regroupings))
         _require(query.value.aval.dtype == key.value.aval.dtype == value.value.aval.dtype)
         operations = sorted(set(self._passed), key=self._positions.__getitem__)
         return Attention(
-            operations, query, key, value, result_labels, key_axis, steps, _absorbing(steps), zeroes_masked_rows
+            operations, query, key, value, result_labels, regroupings, key_axis, steps, _absorbing(steps), masked_row
         )
 
     def _take_sole_user(self, value: Value) -> Operation:
@@ -134,11 +151,17 @@ class Matcher:
         self._passed.append(users[0])
         return users[0]
 
+    def _moved(self, operation: Operation, scores: Labelled) -> Labels | None:
+        """The labels of an operation's result, if it only moves the elements of the scores."""
+        if operation.primitive is lax.reshape_p and operation.params["dimensions"] is None:
+            return self._regroupings.reshape(scores, operation.outputs[0].shape)
+        return axes.moved(operation, scores.labels)
+
     def _past_layouts(self, current: Labelled) -> Labelled:
         """The value after the casts and the changes of layout that follow it."""
         while len(self._users[current.value]) == 1:
             (user,) = self._users[current.value]
-            labels = None if user is None else axes.moved(user, current.labels)
+            labels = None if user is None else self._moved(user, current)
             if labels is None:
                 break
             current = _whole(self._take_sole_user(current.value).outputs[0], labels)
@@ -149,7 +172,7 @@ class Matcher:
         steps = []
         while len(self._users[scores.value]) == 1:
             user = self._take_sole_user(scores.value)
-            labels = axes.moved(user, scores.labels)
+            labels = self._moved(user, scores)
             if labels is None:
                 steps.append(self._step(user, scores))
             elif user.primitive is lax.convert_element_type_p:
@@ -179,10 +202,11 @@ class Matcher:
             return Step(Kind.SCALE, dtype, factor if name == "mul" else 1 / factor)
         if name == "add" or (name == "sub" and position == 0):
             bias = operands.expression(others[0], scores.labels, self._makers)
-            return Step(Kind.BIAS, dtype, 1.0 if name == "add" else -1.0, bias)
+            return Step(Kind.BIAS, dtype, 1.0 if name == "add" else -1.0, bias, self._regroupings.in_force)
         _require(name == "select_n" and len(others) == 2 and others[0].aval.dtype == np.bool_)
         mask = operands.expression(others[0], scores.labels, self._makers)
-        return Step(Kind.KEEP if position == 2 else Kind.DROP, dtype, self._number(others[1]), mask)
+        kind = Kind.KEEP if position == 2 else Kind.DROP
+        return Step(kind, dtype, self._number(others[1]), mask, self._regroupings.in_force)
 
     def _number(self, value: Value) -> float:
         found = operands.number(value, self._makers)
@@ -226,6 +250,13 @@ class Matcher:
             return False
         return any(operands.number(value, self._makers) == -math.inf for value in operation.inputs)
 
+    def _masked_row(self, zeroing: Operation, steps: Sequence[Step]) -> float:
+        """What is left in a wholly masked row. A select hides the NaN of its softmax, and a product does not."""
+        if zeroing.primitive is not lax.mul_p:
+            return 0.0
+        is_undefined = self._zeroings or _fill(steps) == -math.inf
+        return math.nan if is_undefined else 0.0
+
     def _require_the_same_mask(self, operation: Operation, weights: Labelled, steps: Sequence[Step]) -> None:
         """Match the zeroing of just those weights whose scores were masked, which matters only in a masked row."""
         _whole(operation.outputs[0], weights.labels)
@@ -240,7 +271,7 @@ class Matcher:
             again = self._step(operation, weights)
         _require(_have_one_mask(again, masks[0]) and again.number == 0)
 
-    def _value(self, product: Operation, weights: Labelled, key: Labelled, key_axis: int) -> tuple[Labelled, Labels]:
+    def _value(self, product: Operation, weights: Labelled, key_axis: int) -> tuple[Labelled, Labels]:
         """The values that a product takes beside the weights, and the labels of its result."""
         _require(product.primitive is lax.dot_general_p)
         position = product.inputs.index(weights.value)
@@ -251,7 +282,6 @@ class Matcher:
         heads = axes.long_only([HEAD] * len(other.free), [value.shape[axis] for axis in other.free])
         labelled = other.labels(self._before_widening(value), batch, heads, contracted)
         _require(axes.named(contracted) == [key_axis] and axes.named(heads) == [HEAD])
-        _require(_sizes(labelled) == _sizes(key))
         return labelled, (*batch, *heads, *free) if position else (*batch, *free, *heads)
 
     def _before_widening(self, value: Value) -> Value:
@@ -277,7 +307,7 @@ def _whole(value: Value, labels: Labels) -> Labelled:
     return Labelled(value, labels)
 
 
-def _sizes(labelled: Labelled) -> dict[int, object]:
+def _sizes(labelled: Labelled) -> dict[int, Size]:
     return {label: size for label, size in zip(labelled.labels, labelled.value.shape) if label is not None}
 
 
@@ -302,6 +332,19 @@ def _query_and_key(product: Operation, key_axis: int) -> tuple[Labelled, Labelle
     if query is None or key is None:
         raise _NoMatch
     return query, key
+
+
+def _fill(steps: Sequence[Step]) -> float:
+    """What a masked score has become after steps that hold one mask and no bias."""
+    fill = 0.0
+    for step in steps:
+        if step.kind is Kind.SCALE:
+            fill *= step.number
+        elif step.kind is not Kind.CAST:
+            fill = step.number
+        with np.errstate(over="ignore"):
+            fill = float(np.asarray(fill).astype(step.dtype))
+    return fill
 
 
 def _absorbing(steps: Sequence[Step]) -> float:
