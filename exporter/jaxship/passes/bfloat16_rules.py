@@ -19,10 +19,14 @@ from jaxship.ir.records import Operation, Region, Value
 from jaxship.passes.highest_precision import PRODUCTS
 
 _DEFAULT_PRECISIONS = (None, (lax.Precision.DEFAULT, lax.Precision.DEFAULT))
-# These have an error as large as their operand's absolute one. A complex number is made to be an exponent, or by one.
-_PERIODIC = frozenset({"sin", "cos", "tan", "rem", "complex"})
+# These have an error as large as their operand's absolute one.
+_PERIODIC = frozenset({"sin", "cos", "tan", "rem"})
+# So have these for a complex operand. One that is only multiplied, as a query is by a rotation, is no angle.
+_EXPONENTIAL = frozenset({"exp", "exp2", "expm1", "pow", "sinh", "cosh", "tanh", "logistic"})
 # The results of these are no larger than one, whatever their operands were.
 _BOUNDED = frozenset({"sin", "cos", "tanh", "logistic", "erf", "erfc"})
+# These only choose. A generator's positions may follow from the tokens that it chose, and its logits are no angles.
+_CHOOSING = frozenset({"argmax", "argmin", "eq", "ne", "lt", "le", "gt", "ge"})
 _SOFTMAX = frozenset({"exp", "reduce_max"})
 # These keep each element as it is, so that integers among other values are still integers.
 _PLACING = frozenset({"concatenate", "stack", "pad", "dynamic_update_slice"})
@@ -53,7 +57,7 @@ def choose(nest: Nest, region: Region) -> Choice:
     """Decide for each float32 product of a signature. One that asks for a precision keeps it."""
     origins = _origins(nest, region)
     periodic = [*_operands_of(nest, _PERIODIC), *_complex_exponents(nest)]
-    angles = nest.leading_to(periodic, lambda operation: operation.primitive.name not in _BOUNDED)
+    angles = nest.leading_to(periodic, _hands_on_errors)
     narrowed = []
     for operation in nest.operations:
         if not _is_plain_float32_product(operation) or _is_outer_product(operation):
@@ -71,8 +75,13 @@ def choose(nest: Nest, region: Region) -> Choice:
     return Choice(results, (results & between_products) - logits)
 
 
+def _hands_on_errors(operation: Operation) -> bool:
+    """Whether the absolute error of its result can grow with that of its operands."""
+    return operation.primitive.name not in _BOUNDED and operation.primitive.name not in _CHOOSING
+
+
 def _complex_exponents(nest: Nest) -> list[Value]:
-    return [value for value in _operands_of(nest, frozenset({"exp"})) if value.aval.dtype.kind == "c"]
+    return [value for value in _operands_of(nest, _EXPONENTIAL) if value.aval.dtype.kind == "c"]
 
 
 def _operands_of(nest: Nest, names: frozenset[str]) -> list[Value]:
