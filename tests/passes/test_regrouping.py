@@ -164,6 +164,43 @@ def test_a_deep_scan_stays_a_loop(large, options, target, monkeypatch):
         assert_close(call(result, x=X, branch=branch), scanned(stack(3), X, reverse=True), tolerance)
 
 
+def cast_first(p, x):
+    return scanned(jax.tree.map(lambda w: w.astype(np.float32), p), x)
+
+
+def in_groups(p, x):
+    return lax.scan(lambda x, group: scanned(group, x), x, p)
+
+
+@pytest.mark.parametrize(
+    ("fn", "change", "options"),
+    [
+        (cast_first, lambda w: w.astype(jnp.bfloat16), {}),
+        long(in_groups, lambda w: w.reshape(2, 2, *w.shape[1:]), {}),
+        long(in_groups, lambda w: w.reshape(2, 2, *w.shape[1:]), {"weights_dtype": "int8"}),
+    ],
+)
+def test_a_scan_over_stacks_that_are_computed_around_it(fn, change, options):
+    params = jax.tree.map(change, stack(4))
+    result = export(fn, INPUTS, params, buckets={"b": [4]}, **options)
+    assert "unstack_layers" in result.passes
+    assert_close(call(result, x=X)["output_0"], fn(params, X)[0], 0.3 if options else 1e-4)
+
+
+@quick
+def test_layers_are_compared_with_a_version_that_keeps_their_stack_whole(monkeypatch):
+    changed = stack(12)
+    changed["k"][10] *= 2
+    same, new = (SavedModel(export(scanned, INPUTS, params)) for params in (stack(12), changed))
+    monkeypatch.setattr(passes, "PASSES", [each for each in passes.PASSES if not each.regroups_weights])
+    whole = SavedModel(export(scanned, INPUTS, stack(12)))
+    assert "k:transpose[10]" in names(same.folder) and not weight_changes.summary(whole, same)
+    share = np.linalg.norm(changed["k"][10] / 2) / np.linalg.norm(changed["k"])
+    for first, second in ((whole, new), (new, whole)):
+        assert [change.description for change in weight_changes.summary(first, second)] == ["1 changed: k:transpose"]
+        assert weight_changes.largest(first, second) == [("k:transpose", pytest.approx(share, rel=1e-4))]
+
+
 @pytest.mark.long
 def test_a_stack_that_is_needed_whole_is_stored_once():
     def fn(w, x):

@@ -111,6 +111,9 @@ class _Merging:
         maker = makers.get(value)
         if maker is None or maker.primitive.name not in _RESTORING:
             return None
+        # A scan takes its stacks from around it, and the joined weight is computed beside its product.
+        if maker.primitive is ROW and maker.inputs[0].source is None:
+            return None
         inner_axis = axis + (maker.primitive is ROW)
         forms = []
         for operand in maker.inputs:

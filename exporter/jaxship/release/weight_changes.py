@@ -2,7 +2,9 @@
 
 import io
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,24 +12,48 @@ import numpy as np
 
 from jaxship.core import Array, DType, dtypes
 from jaxship.core.sources import CHUNK_BYTES
-from jaxship.formats import SavedModel, joined_weights, tensors
+from jaxship.formats import SavedModel, checksum, joined_weights, tensors
 from jaxship.formats.joined_weights import Part
 from jaxship.formats.wire_pb2 import BundleEntryProto
 from jaxship.release.compatibility import Change
 
 MAX_NAMED = 3
 """How many weights a message names."""
+_LAYER = re.compile(r"(?P<stack>.+)\[\d+\]")
 
 
-class _Weight(NamedTuple):
-    """A stored weight, which is a variable or a part of one."""
+class _Piece(NamedTuple):
+    """A variable, or a part of one."""
 
     variable: BundleEntryProto
     part: Part
 
+
+class _Weight(NamedTuple):
+    """A stored weight. It is in one piece, or it is a stack with a piece for each layer."""
+
+    shape: tuple[int, ...]
+    crc32c: int
+    pieces: Sequence[_Piece]
+
+    @property
+    def dtype(self) -> int:
+        return self.pieces[0].variable.dtype
+
+    @property
+    def bytes(self) -> int:
+        return sum(piece.part.bytes for piece in self.pieces)
+
     @property
     def type(self) -> str:
-        return f"{dtypes.describe_enum(self.variable.dtype)}{list(self.part.shape)}"
+        return f"{dtypes.describe_enum(self.dtype)}{list(self.shape)}"
+
+
+def _both(before: SavedModel, after: SavedModel) -> tuple[dict[str, _Weight], dict[str, _Weight]]:
+    """The weights of two models, under names that can be compared."""
+    old = _weights(before)
+    new = _weights(after)
+    return _stacked_as(old, new), _stacked_as(new, old)
 
 
 def _weights(model: SavedModel) -> dict[str, _Weight]:
@@ -38,14 +64,35 @@ def _weights(model: SavedModel) -> dict[str, _Weight]:
         shape = tuple(tensors.shape_of(entry.shape))
         whole = Part(name, shape, entry.size, start=0, run=entry.size, stride=entry.size, crc32c=entry.crc32c)
         for part in joined.get(name, [whole]):
-            weights[part.name] = _Weight(entry, part)
+            weights[part.name] = _Weight(part.shape, part.crc32c, [_Piece(entry, part)])
     return dict(sorted(weights.items()))
+
+
+def _stacked_as(weights: Mapping[str, _Weight], others: Mapping[str, _Weight]) -> dict[str, _Weight]:
+    """These weights, with layers such as `kernel[07]` in one stack where the others have that stack whole."""
+    names_by_stack = defaultdict(list)
+    for name in weights:
+        layer = _LAYER.fullmatch(name)
+        if layer and name not in others and layer["stack"] in others and layer["stack"] not in weights:
+            names_by_stack[layer["stack"]].append(name)
+    result = dict(weights)
+    for stack, names in names_by_stack.items():
+        if len({weights[name].type for name in names}) == 1:
+            result[stack] = _stack([result.pop(name) for name in names])
+    return dict(sorted(result.items()))
+
+
+def _stack(layers: Sequence[_Weight]) -> _Weight:
+    crc = 0
+    for layer in layers:
+        crc = checksum.joined(crc, checksum.unmask(layer.crc32c), layer.bytes)
+    pieces = [layer.pieces[0] for layer in layers]
+    return _Weight((len(layers), *layers[0].shape), checksum.mask(crc), pieces)
 
 
 def summary(before: SavedModel, after: SavedModel) -> list[Change]:
     """The weights that are added, removed, reshaped and changed. Only their checksums are read."""
-    old = _weights(before)
-    new = _weights(after)
+    old, new = _both(before, after)
     reshaped = []
     changed = []
     for name in old:
@@ -55,7 +102,7 @@ def summary(before: SavedModel, after: SavedModel) -> list[Change]:
         new_type = new[name].type
         if old_type != new_type:
             reshaped.append(f"{name} ({old_type} to {new_type})")
-        elif old[name].part.crc32c != new[name].part.crc32c:
+        elif old[name].crc32c != new[name].crc32c:
             changed.append(name)
     groups = {
         "added": [name for name in new if name not in old],
@@ -79,18 +126,21 @@ def largest(before: SavedModel, after: SavedModel) -> list[tuple[str, float]]:
     """The weights whose values have changed, each with its relative change, the largest first."""
     old_files = before.files()
     new_files = after.files()
-    new_weights = _weights(after)
+    old_weights, new_weights = _both(before, after)
     found = []
-    for name, old in _weights(before).items():
+    for name, old in old_weights.items():
         new = new_weights.get(name)
-        if new is None or new.part.crc32c == old.part.crc32c:
+        if new is None or new.crc32c == old.crc32c:
             continue
-        if new.type != old.type or new.part.bytes != old.part.bytes:
+        if new.type != old.type or new.bytes != old.bytes:
             continue
-        dtype = dtypes.from_enum(old.variable.dtype)
+        dtype = dtypes.from_enum(old.dtype)
         if dtype is None or not dtypes.is_numeric(dtype):
             continue
-        found.append((name, _relative_change(_chunks(old_files, old, dtype), _chunks(new_files, new, dtype))))
+        layer_bytes = max(dtype.itemsize, min(old.pieces[0].part.bytes, new.pieces[0].part.bytes))
+        old_chunks = _chunks(old_files, old, dtype, layer_bytes)
+        new_chunks = _chunks(new_files, new, dtype, layer_bytes)
+        found.append((name, _relative_change(old_chunks, new_chunks)))
     return sorted(found, key=lambda item: -item[1])
 
 
@@ -108,28 +158,36 @@ def _relative_change(old_chunks: Iterator[Array], new_chunks: Iterator[Array]) -
     return math.sqrt(change_squared / (max(old_squared, new_squared) or 1))
 
 
-def _chunks(files: Mapping[str, Path], weight: _Weight, dtype: DType) -> Iterator[Array]:
-    """A weight's values in double precision, in pieces whose sizes do not depend on how it is stored."""
+def _chunks(files: Mapping[str, Path], weight: _Weight, dtype: DType, layer_bytes: int) -> Iterator[Array]:
+    """A weight's values in double precision, in chunks whose sizes do not depend on how it is stored."""
     wide = complex if dtype.kind == "c" else float
-    shard = f"variables/variables.data-{weight.variable.shard_id:05}"
+    for piece in weight.pieces:
+        for content in _contents(files, piece, layer_bytes):
+            yield np.frombuffer(content, dtype, len(content) // dtype.itemsize).astype(wide)
+
+
+def _contents(files: Mapping[str, Path], piece: _Piece, layer_bytes: int) -> Iterator[bytes]:
+    """The bytes of a piece, in chunks that each lie within one layer."""
+    shard = f"variables/variables.data-{piece.variable.shard_id:05}"
     for name, path in files.items():
         if not name.startswith(shard):
             continue
         with path.open("rb") as file:
-            size = min(weight.part.bytes, path.stat().st_size)  # A damaged index may claim any size.
-            for start in range(0, size, CHUNK_BYTES):
-                content = _read(file, weight, start, min(start + CHUNK_BYTES, size))
-                yield np.frombuffer(content, dtype, len(content) // dtype.itemsize).astype(wide)
+            size = min(piece.part.bytes, path.stat().st_size)  # A damaged index may claim any size.
+            for layer in range(0, size, layer_bytes):
+                end = min(layer + layer_bytes, size)
+                for start in range(layer, end, CHUNK_BYTES):
+                    yield _read(file, piece, start, min(start + CHUNK_BYTES, end))
 
 
-def _read(file: io.BufferedReader, weight: _Weight, start: int, stop: int) -> bytes:
-    """A range of a weight's bytes, from the runs that it lies in."""
-    part = weight.part
+def _read(file: io.BufferedReader, piece: _Piece, start: int, stop: int) -> bytes:
+    """A range of a piece's bytes, from the runs that it lies in."""
+    part = piece.part
     found = []
     while start < stop:
         run, within = divmod(start, part.run)
         length = min(part.run - within, stop - start)
-        file.seek(weight.variable.offset + part.start + run * part.stride + within)
+        file.seek(piece.variable.offset + part.start + run * part.stride + within)
         found.append(file.read(length))
         start += length
     return b"".join(found)
