@@ -58,6 +58,25 @@ def test_each_size_takes_its_own_path(name):
         assert_close(call(result, x=randn(size)), BRANCHING[name](jnp.asarray(randn(size))))
 
 
+def test_a_remainder_that_a_framework_or_jax_tests_takes_its_own_path():
+    import equinox as eqx
+
+    def fn(x):
+        pooled = eqx.nn.MaxPool1d(3, 2, use_ceil=True)(x[None])
+        slope = jax.grad(lambda y: jnp.abs(jnp.fft.rfft(y)).sum())(x)
+        return pooled, jnp.packbits(x > 0), slope
+
+    result = export(fn, {"x": "f32[n]"}, constraints=["n >= 6", "n <= 9"], platforms="cpu")
+    for size in (7, 8):
+        assert_close(call(result, x=randn(size)), fn(jnp.asarray(randn(size))), 1e-4)
+
+
+@quick
+def test_with_no_bound_a_remainder_that_changes_a_shape_is_refused():
+    with pytest.raises(jaxship.JaxshipError, match=r"Python takes another path where mod\(n, 8\) == 0"):
+        export(lambda x: jnp.packbits(x > 0), {"x": "f32[n]"})
+
+
 def test_two_sizes_are_compared_with_each_other():
     def fn(x, y):
         return (x @ y if x.shape == y.shape else x.sum()) * len({x.shape[0], y.shape[0]})

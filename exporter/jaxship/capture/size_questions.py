@@ -1,7 +1,8 @@
 """What the user's Python asks about a symbolic size. JAX answers as if the size were unlike any number.
 
 To JAX, `n == 1` is false, `if n % 8:` is true, and `n` is in no dict. Here each such question is recorded, and can be
-given the other answer. Questions from inside JAX and the frameworks, which are written for symbolic sizes, are not.
+given the other answer. JAX and the frameworks are mostly written for symbolic sizes, so of their questions only those
+about a remainder are recorded, as when a pooling layer rounds up.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ import dis
 import enum
 import functools
 import numbers
+import os
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
@@ -21,13 +23,17 @@ import jax
 from jaxship.core import user_code
 from jaxship.core.dims import Size
 from jaxship.core.user_code import Line
-from jaxship.jax_compat import jaxprs, stand_ins
+from jaxship.jax_compat import dimensions, jaxprs, stand_ins
 
 _SUBSCRIPTS = ("BINARY_SUBSCR", "BINARY_OP")
 _SET_BUILDERS = ("BUILD_SET", "SET_ADD", "SET_UPDATE")
 _SET_OPERATORS = ("&", "^")
 _LOOKUP_METHODS = frozenset({"get", "pop", "setdefault", "getitem", "__getitem__", "contains", "__contains__"})
 _SET_METHODS = frozenset({"issubset", "issuperset", "isdisjoint", "intersection", "difference"})
+
+# The parts of JAX whose results depend on a remainder. The others ask about one only to check a shape.
+_JAX_SOURCES = os.path.join(os.path.dirname(jax.__file__), "_src")
+_JAX_LIBRARIES = tuple(os.path.join(_JAX_SOURCES, *path) for path in (["numpy"], ["scipy"], ["lax", "fft.py"]))
 
 
 class _Use(enum.Enum):
@@ -87,7 +93,7 @@ def recorded(answers: Mapping[str, bool]) -> Iterator[Asked]:
 def _equal(own: Callable[[Size, Any], bool], size: Size, other: Any) -> bool:
     if own(size, other):
         return True
-    frame = _users_frame()
+    frame = _users_frame(size)
     if frame is None:
         return False
     if jax.export.is_symbolic_dim(other) and other.scope is size.scope:
@@ -98,7 +104,7 @@ def _equal(own: Callable[[Size, Any], bool], size: Size, other: Any) -> bool:
 
 
 def _truth(own: Callable[[Size], bool], size: Size) -> bool:
-    frame = _users_frame()
+    frame = _users_frame(size)
     return own(size) if frame is None else not _is_zero(size, frame)
 
 
@@ -158,12 +164,30 @@ def _searches(instruction: dis.Instruction) -> bool:
     return instruction.opname == "CONTAINS_OP" or instruction.argrepr in _SET_OPERATORS
 
 
-def _users_frame() -> types.FrameType | None:
-    """The frame that has called one of the hooks, if it is of the user's code or of a package that is no framework."""
+def _users_frame(tested: Size | None = None) -> types.FrameType | None:
+    """The frame that has called one of the hooks, if it is of the user's code or of a package that is no framework.
+
+    Where a remainder is `tested`, it may also be of a framework, or of JAX's array functions.
+    """
     frame = sys._getframe(2 + stand_ins.FRAMES)
     if frame.f_code.co_name == "__ne__" and frame.f_back:
         frame = frame.f_back
-    return frame if _is_the_users(frame.f_code.co_filename) else None
+    file = frame.f_code.co_filename
+    if _is_the_users(file) or (_is_a_library(file) and _is_a_remainder(tested)):
+        return frame
+    return None
+
+
+@functools.cache
+def _is_a_library(file: str) -> bool:
+    return user_code.distance(file) is not None or file.startswith(_JAX_LIBRARIES)
+
+
+def _is_a_remainder(size: Size | None) -> bool:
+    if not dimensions.is_symbolic(size):
+        return False
+    first, *others = dimensions.terms(size)
+    return not others and any(factor.operands and factor.name == "mod" for factor in first.factors)
 
 
 @functools.cache
