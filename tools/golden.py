@@ -67,6 +67,7 @@ REWRITES = {
     ),
     "inline_composites": Program(lax.composite(lambda y: y * 2, "example.twice")),
     "drop_result_accuracy": _NEEDING[Capability.RESULT_ACCURACY],
+    "bitcast_by_shifts": Program(lambda x: x.view(jnp.uint8)[:, ::-1].view(jnp.int32)),
     "expand_tan": _NEEDING[Capability.TAN],
     "expand_dot_algorithms": Program(_whole_products),
     "cast_dot_algorithms": Program(_whole_products),

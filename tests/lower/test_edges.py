@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import jaxship
-from helpers import DEFAULT, OLDEST, call, export, module_of, quick, runtime
+from helpers import DEFAULT, OLDEST, SPREAD, call, export, module_of, quick, runtime
 from jaxship.formats.reader import SavedModel
 from jaxship.jax_compat import lowering
 from tools.conformance import edges, runner
@@ -109,3 +109,17 @@ def test_a_function_exported_for_one_platform_is_called_only_with_its_check_off(
 def test_clamp_keeps_its_bounds_and_nan():
     result = export(lambda x: lax.clamp(0.0, x, 1.0), {"x": "f32[4]"}, platforms="cpu")
     np.testing.assert_array_equal(call(result, x=np.float32([-1, 0.5, 2, np.nan]))["output_0"], [0, 0.5, 1, np.nan])
+
+
+@pytest.mark.parametrize("target", SPREAD)
+def test_a_bitcast_to_another_width_has_a_symbolic_shape(target):
+    def fn(x):
+        pieces = lax.bitcast_convert_type(x, jnp.uint8)
+        halves = lax.bitcast_convert_type(x, jnp.int16)
+        return pieces, halves, lax.bitcast_convert_type(pieces[..., ::-1], jnp.int32), x.view(jnp.int8).view(x.dtype)
+
+    x = np.float32([[1.5, -2e30, np.inf], [-0.0, 3e-20, -7]])
+    result = export(fn, {"x": "f32[b,s]"}, target=target)
+    assert "bitcast_by_shifts" in result.passes
+    for found, wanted in zip(call(result, x=x).values(), fn(jnp.asarray(x)), strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)
