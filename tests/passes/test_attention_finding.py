@@ -104,6 +104,15 @@ def grouped(implementation):
     return fn
 
 
+def jaxs_own(key_heads=4, **options):
+    def fn(x, mask):
+        q, k, v = heads(x / 2)
+        given = {name: option(mask) if callable(option) else option for name, option in options.items()}
+        return jax.nn.dot_product_attention(q, k[:, :, :key_heads], v[:, :, :key_heads], **given).astype(np.float32)
+
+    return fn
+
+
 def one_key_head(x, mask):
     q, k, v = heads(x / 2)
     weights = jax.nn.softmax(jnp.einsum("bqhd,bkd->bhqk", q, k[:, :, 0]))
@@ -170,6 +179,16 @@ SPELLINGS = {
     "matmul": with_matmul,
     "keys first": keys_first,
     "grouped": grouped("xla"),
+    "own, bare": jaxs_own(),
+    "own, bare groups": jaxs_own(2),
+    "own, one key head": jaxs_own(1),
+    "own, scaled": jaxs_own(scale=0.3),
+    "own, causal": jaxs_own(is_causal=True),
+    "own, bias": jaxs_own(bias=lambda m: m[:, None, None].astype(BF16)),
+    "own, window": jaxs_own(local_window_size=1),
+    "own, key lengths": jaxs_own(key_value_seq_lengths=lambda m: m.sum(1)),
+    "own, both lengths": jaxs_own(query_seq_lengths=lambda m: m.sum(1), key_value_seq_lengths=lambda m: m.sum(1)),
+    "own, mapped": lambda x, m: jax.vmap(jaxs_own(), (1, None))(jnp.stack([x, -x], 1), m),
     "one key head": one_key_head,
     "merged groups": merged_groups,
     "values for each head": values_for_each_head,
@@ -183,7 +202,7 @@ SPELLINGS = {
     "mapped": lambda x, m: jax.vmap(jax.jit(masked), (0, None))(jnp.stack([x, -x]), m),
     "in a loop": lambda x, m: lax.fori_loop(0, 2, lambda _, x: masked(x, m).reshape(x.shape), x),
 }
-USUAL = ("where", "bias and mask", "merged groups")
+USUAL = ("where", "bias and mask", "merged groups", "own, bare")
 
 
 @pytest.mark.parametrize("name", [name if name in USUAL else long(name) for name in SPELLINGS])

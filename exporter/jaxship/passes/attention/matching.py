@@ -219,8 +219,12 @@ class Matcher:
         users = [user for user in self._users[current.value] if user is not None]
         _require(len(users) == len(self._users[current.value]) == 2)
         operation, combining = users
-        _require(combining.primitive.name == combination and combining.inputs[0] is current.value)
-        self._passed += [operation, combining]
+        self._passed += users
+        combined = current
+        if combining.primitive is lax.transpose_p:  # `vmap` brings its axis to the front of both operands.
+            combined = _whole(combining.outputs[0], axes.moved(combining, current.labels) or ())
+            combining = self._take_sole_user(combined.value)
+        _require(combining.primitive.name == combination and combining.inputs[0] is combined.value)
         terms = current
         while reduction == "reduce_sum" and operation.primitive in (lax.convert_element_type_p, lax.select_n_p):
             if operation.primitive is lax.select_n_p:
@@ -240,9 +244,9 @@ class Matcher:
                 raise _NoMatch
             value = operation.outputs[0]
             labels = after
-        wanted = tuple(None if label in reduced else label for label in current.labels)
+        wanted = tuple(None if label in reduced else label for label in combined.labels)
         _require(len(self._users[value]) == 1 and (labels == wanted or not (labels or axes.named(wanted))))
-        return _whole(combining.outputs[0], current.labels), reduced[0]
+        return _whole(combining.outputs[0], combined.labels), reduced[0]
 
     def _is_maximum_with_nothing(self, operation: Operation) -> bool:
         """Whether it is the maximum with minus infinity, from which `jax.nn.softmax` starts."""
