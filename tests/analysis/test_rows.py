@@ -73,6 +73,7 @@ INDEPENDENT = {
     "attention": lambda x, i: jax.nn.dot_product_attention(*[x[:, :, None]] * 3, is_causal=True),
     "recurrent": lambda x, i: lax.scan(lambda h, y: (jnp.tanh(h @ W + y), h), 0 * x[:, 0], x.swapaxes(0, 1))[0],
     "one at a time": lambda x, i: lax.map(lambda pair: pair[0].sum(0) * pair[1], (x, i)),
+    "padded with its edge": lambda x, i: jnp.pad(x, ((0, 0), (1, 2), (0, 0)), mode="edge"),
     "table": lambda x, i: jnp.asarray(W)[i] + jax.nn.one_hot(i, 4),
     "searched": lambda x, i: jnp.searchsorted(jnp.arange(5.0), x),
     "solved": lambda x, i: jnp.linalg.solve(x.mT @ x + jnp.eye(4), x.mT),
