@@ -189,3 +189,11 @@ def test_jaxs_own_call_is_refused_where_the_release_lacks_one_of_its_fields(monk
     assert (problem.kind, problem.oldest_target) == ("kept_kernel", NEWEST) and jaxship.check("m", target=NEWEST)
     with pytest.raises(jaxship.Refusal, match=f"runs on {NEWEST}"):
         jaxship.retarget("m", "out", disabled_checks=f"custom_call:{cudnn.PLAIN_CALL}")
+
+
+def test_attention_that_was_fused_unasked_is_not_moved_to_an_image_that_cannot_run_it():
+    result = export(lambda x: jax.nn.dot_product_attention(x, x, x), {"x": "bf16[b,4,2,8]"}, target="tf-2.20")
+    assert "fused_attention" in result.passes
+    with pytest.raises(jaxship.JaxshipError, match=r"has fused attention, which tensorflow/serving:2\.18.*gpu cannot"):
+        jaxship.retarget(result, "out", target="tf-2.18")
+    assert jaxship.retarget(result, "out", target="tf-2.21").path

@@ -42,7 +42,7 @@ KINDS = {
     ),
     "kept_kernel": Kind(
         "is a GPU kernel that this release would load, and then fail to run",
-        "name a newer target, or export with jaxship and no --disable-check, which uses plain operations",
+        "name a newer target, or export with --attention portable and no --disable-check, for plain operations",
     ),
     "several_devices": Kind(
         "needs several devices, and a served model runs on one",

@@ -4,15 +4,12 @@ from collections.abc import Callable, Sequence
 
 from jaxship.core import JaxshipError
 from jaxship.core.problems import Verdict
-from jaxship.formats import SavedModel
+from jaxship.formats import SavedModel, stored
 from jaxship_versions import PLATFORM_CHECK
 from jaxship_versions.targets import DEFAULT_TARGET, Target, all_targets, find_target, oldest_target
 
 Check = Callable[..., Verdict]
 """`jaxship.check`, which lives in a higher layer."""
-
-_CUDNN_ATTENTION = b"__cudnn$fmha"
-"""How the names of cuDNN's attention kernels begin. Bytecode stores a name as it is."""
 
 
 def choose_server(
@@ -36,7 +33,7 @@ def choose_server(
 
     fused = []
     if gpu and in_an_image:
-        fused = [model for model in models if _has_fused_attention(model)]
+        fused = [model for model in models if stored.has_fused_attention(model)]
     candidates = [target]
     # Another exporter's model names no target, and a fused one may need a newer image than its own.
     if named is None and (len(made_for) < len(models) or fused):
@@ -73,10 +70,6 @@ def _with_cudnn_attention(candidates: Sequence[Target], fused: SavedModel) -> li
             fix=f"pass --target {first.name} or --cpu, or export it with --attention portable",
         )
     return kept
-
-
-def _has_fused_attention(model: SavedModel) -> bool:
-    return any(_CUDNN_ATTENTION in node.attr["module"].s for _, node in model.call_modules())
 
 
 def _require_cpu(models: Sequence[SavedModel]) -> None:

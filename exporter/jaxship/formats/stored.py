@@ -20,6 +20,7 @@ MAX_FILE_BYTES = 2**31
 
 BYTECODE_MAGIC = b"ML\xefR"
 
+_CUDNN_ATTENTION = b"__cudnn$fmha"  # How the names of its kernels begin. Bytecode stores a name as it is.
 _HEAD_BYTES = 2**20
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _MLIR_TEXT = re.compile(rb"\b(func\.func|stablehlo\.\w|vhlo\.\w)|^\s*(module\b.*\{|#loc\d* = )", re.MULTILINE)
@@ -55,6 +56,11 @@ def bytecode_version(bytecode: bytes) -> str | None:
     """The StableHLO version that bytecode was written for. None if its header does not say, as before mid-2023."""
     header = _BYTECODE_HEADER.match(bytecode)
     return header[1].decode() if header else None
+
+
+def has_fused_attention(model: SavedModel) -> bool:
+    """Whether a module of the model calls one of cuDNN's attention kernels."""
+    return any(_CUDNN_ATTENTION in node.attr["module"].s for _, node in model.call_modules())
 
 
 def export_file(path: PathLike) -> Path | None:
