@@ -184,6 +184,7 @@ def test_a_scan_over_stacks_that_are_computed_around_it(fn, change, options):
     params = jax.tree.map(change, stack(4))
     result = export(fn, INPUTS, params, buckets={"b": [4]}, **options)
     assert "unstack_layers" in result.passes
+    assert bool(module_of(result).ops("stablehlo.while")) == (fn is in_groups)
     assert_close(call(result, x=X)["output_0"], fn(params, X)[0], 0.3 if options else 1e-4)
 
 

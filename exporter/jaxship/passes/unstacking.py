@@ -14,7 +14,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ from jaxship.passes.base import Context, Pass
 from jaxship.passes.highest_precision import PRODUCTS
 
 # A product with a smaller layer takes a few microseconds, however it is done.
-_SMALL_LAYER_BYTES = 2**14
+_SMALL_LAYER_ELEMENTS = 2**12
 # The time to compile grows with the operations. This is about a transformer of 24 layers.
 _MAX_UNROLLED_TURNS = 24
 _MAX_UNROLLED_OPERATIONS = 4000
@@ -63,7 +63,9 @@ def _ways_to_products(body: Region) -> list[list[Operation]]:
     users = body.users()
     ways = []
     for row in body.operations:
-        if row.primitive is not ROW or not row.outputs[0].from_weights or _bytes(row.outputs[0]) <= _SMALL_LAYER_BYTES:
+        if row.primitive is not ROW or not row.outputs[0].from_weights:
+            continue
+        if _elements(row.outputs[0]) <= _SMALL_LAYER_ELEMENTS:
             continue
         pending = [[row]]
         while pending:
@@ -77,10 +79,14 @@ def _ways_to_products(body: Region) -> list[list[Operation]]:
     return ways
 
 
-def _bytes(value: Value) -> int:
+def _elements(value: Value) -> int:
     if not all(isinstance(size, int) for size in value.shape):
         return 0
-    return int(math.prod(value.shape) * value.aval.dtype.itemsize)
+    return int(math.prod(value.shape))
+
+
+def _bytes(value: Value) -> int:
+    return _elements(value) * int(value.aval.dtype.itemsize)
 
 
 class _Unstacking:
@@ -103,11 +109,12 @@ class _Unstacking:
     def _of_region(self, region: Region) -> Region:
         operations = []
         renamed: dict[Value, Value] = {}
+        makers = region.makers()
         for operation in region.operations:
             if not isinstance(operation, Opened) or operation.primitive.name != "scan":
                 operations.append(operation)
                 continue
-            replacement = self._of_scan(operation)
+            replacement = self._of_scan(_casting_rows(operation, makers))
             operations += replacement.operations
             if replacement.outputs is not operation.outputs:
                 renamed.update(zip(operation.outputs, replacement.outputs, strict=True))
@@ -187,6 +194,20 @@ class _Unstacking:
             operations += stacked.operations
             outputs += stacked.outputs
         return Region([], operations, outputs)
+
+
+def _casting_rows(scan: Opened, makers: Mapping[Value, Operation]) -> Opened:
+    """The scan with each turn casting its own layer, where a stored stack was cast as a whole just before it."""
+    (body,) = scan.bodies
+    operations = []
+    for operation in body.operations:
+        cast = makers.get(operation.inputs[0]) if operation.primitive is ROW else None
+        if cast is None or cast.primitive is not lax.convert_element_type_p or cast.inputs[0].source is None:
+            operations.append(operation)
+            continue
+        stored = opened.row(cast.inputs[0], operation.params["of"], operation)
+        operations += [stored, dataclasses.replace(cast, inputs=stored.outputs, outputs=operation.outputs)]
+    return scan.with_bodies([body.with_operations(operations)])
 
 
 def _counter_type(turns: int) -> jaxprs.ShapedArray:
