@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxship
-from helpers import DEADLINE_EXCEEDED, DEFAULT, ROOT, assert_close, call, cli, export, randn, runtime
+from helpers import DEADLINE_EXCEEDED, DEFAULT, ROOT, assert_close, call, cli, export, quick, randn, runtime
 from jaxship.formats import SavedModel, batch_function, layout, scratch
 from jaxship.formats.graph import HOST, INT, Graph, set_attrs
 from jaxship.formats.wire_pb2 import SignatureDef
@@ -75,6 +75,28 @@ def test_patient_clients_get_their_whole_answers_beside_impatient_ones(target):
         with loaded(model, devices, is_ever_idle=True) as session, concurrent.futures.ThreadPoolExecutor(16) as pool:
             outcomes = collections.Counter(pool.map(client, range(400)))
         assert set(outcomes) == {"right", "gave up"}, outcomes
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("target", ["tf-2.20", "tf-2.21"])
+def test_a_batch_that_ends_as_it_is_cancelled_does_not_crash_the_process(target):
+    """On a busy machine, about one cancellation in a thousand begins just as its batch ends."""
+    model = exported(target)
+
+    def client(number):
+        return ask(session, model, number % 1000, 1 + number % 3, deadline_ms=number % 2 * (1 + number % 23))
+
+    with loaded(model, devices=2) as session, concurrent.futures.ThreadPoolExecutor(16) as pool:
+        assert set(pool.map(client, range(8000))) == {"right", "gave up"}
+
+
+@quick
+def test_the_functions_that_wait_for_another_device_end_by_testing_for_cancellation():
+    ends = {}
+    for function in exported().meta.graph_def.library.function:
+        ops = {node.name: node.op for node in function.node_def}
+        ends[function.signature.name.split()[0]] = [ops[name] for name in function.control_ret.values()]
+    assert ends["jaxship_module_1_batch"] == ends["jaxship_module_1_chunks"] == ["QueueDequeueV2"]
 
 
 @pytest.mark.long

@@ -9,10 +9,12 @@ from collections.abc import Sequence
 
 from jaxship.formats import wire_pb2 as wire
 from jaxship.formats.attributes import type_number
-from jaxship.formats.graph import Graph, Tensor, Type, set_attrs
+from jaxship.formats.graph import INT, Graph, Opaque, Tensor, Type, set_attrs
 
 CALL_OP = "StatefulPartitionedCall"
 """The operation that calls a function."""
+
+_ENDS_QUEUE = "jaxship_ends_of_functions"
 
 # Inside a function, a tensor is `node:result:index`, by the name that the op gives its result. Most call it `output`.
 _RESULT_NAMES = {
@@ -20,6 +22,7 @@ _RESULT_NAMES = {
     "Cast": ("y",),
     "Cumsum": ("out",),
     "EmptyTensorList": ("handle",),
+    "FIFOQueueV2": ("handle",),
     "FloorDiv": ("z",),
     "Less": ("z",),
     "LookupTableExportV2": ("keys", "values"),
@@ -60,6 +63,22 @@ class Function(Graph):
         name = self.unique(f"arg{len(arguments)}")
         arguments.add(name=name, type=type_number(kind))
         return self.tensor(name, kind)
+
+    def outlast_cancellation(self, after: Sequence[str]) -> str:
+        """End the function with a node that fails if its cancellation has begun. `after` are its last nodes so far.
+
+        Each transfer between devices registers a callback for that cancellation. If the function finished just after
+        it began, TensorFlow would free what those callbacks use, and the process would crash. After a failure it keeps
+        that. An operation on a queue is one that fails from the moment when a cancellation begins.
+        """
+        host = self.host
+        types = [INT]
+        queue = host.call("FIFOQueueV2", [], Opaque.RESOURCE, component_types=types, shared_name=_ENDS_QUEUE)
+        entered = host.add("QueueEnqueueV2", [queue, 0], after=after, Tcomponents=types)
+        left = host.add("QueueDequeueV2", [queue], name="end", after=[entered], component_types=types)
+        self._definition.signature.control_output.append(left)
+        self._definition.control_ret[left] = left
+        return left
 
     def finish(self, results: Sequence[Tensor]) -> None:
         """Put the body in the library, as a function that returns `results`."""

@@ -53,7 +53,8 @@ class ModuleCalls:
         tickets = function.argument(INT).on(function.host)
         results = self._call_module(function, self._declare_arguments(function))
         stored = answers.store(tickets, [result.on(function.host) for result in results])
-        unread = tickets.cast(batch_function.UNREAD_OUTPUT).after(*stored)
+        ended = function.outlast_cancellation(stored)
+        unread = tickets.cast(batch_function.UNREAD_OUTPUT).after(ended)
         function.finish([unread])
         return function.name
 
@@ -78,7 +79,9 @@ class ModuleCalls:
         def compute(chunk: list[Tensor]) -> list[Tensor]:
             return self._call_module(function, dataclasses.replace(arguments, rows=chunk))
 
-        function.finish(in_chunks(compute, total, arguments.rows, self.callee.result_types, sizes))
+        results = in_chunks(compute, total, arguments.rows, self.callee.result_types, sizes)
+        function.outlast_cancellation([result.node for result in results])
+        function.finish(results)
         return function
 
     def _declare_arguments(self, function: Function) -> _Arguments:
