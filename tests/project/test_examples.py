@@ -53,7 +53,8 @@ def test_minilm():
     )
     for target in SPREAD:
         for probe in SavedModel("m").records(layout.PROBES):
-            assert np.abs(call("m", probe.inputs, target=target)["embedding"] - probe.outputs["embedding"]).max() < 1e-5
+            found = call("m", probe.inputs, target=target, signature=probe.signature)
+            assert np.abs(found["embedding"] - probe.outputs["embedding"]).max() < 1e-5
     assert_gives_the_reference("minilm", 1e-5, "--signature", "ids")
     found = over_rest(["Ship it.", "The server is a year behind."])
     assert_close(np.array(found), np.array(data("minilm_reference")["embedding"]))
