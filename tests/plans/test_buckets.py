@@ -14,6 +14,7 @@ from helpers import DEFAULT, SPREAD, TINY, assert_close, call, cli, export, line
 from jaxship.formats import layout, scratch
 from jaxship.formats.graph import set_attrs
 from jaxship.formats.reader import SavedModel
+from jaxship.passes import masking
 from jaxship.runtime.process import Runtime, RuntimeFailure
 from jaxship.verification import replay
 from jaxship_versions.targets import find_target
@@ -113,8 +114,10 @@ def test_examples_become_buckets_and_a_flag_replaces_one_dimensions():
 
 @quick
 def test_a_bound_is_not_reached_where_a_device_could_not_hold_it():
-    found = buckets_of({"x": "f32[b,s]"}, ["s <= 1000000"], lambda x: (x[:, None] * x[..., None]).sum(1))
-    assert found["b"] == [1] and found["s"][-1] == 16384
+    result = export(lambda x: (x[:, None] * x[..., None]).sum(1), {"x": "f32[b,s]"}, constraints=["s <= 1000000"])
+    shapes = {probe.inputs["x"].shape for probe in SavedModel(result).records(layout.WARMUP)}
+    assert max(shapes, key=lambda shape: shape[::-1]) == (1, 16384)
+    assert all(rows == 1 or 4 * rows * length**2 <= 2**28 for rows, length in shapes)
 
 
 @quick
@@ -312,3 +315,26 @@ def test_the_forms_that_only_our_lowerings_take_at_a_symbolic_size():
 
     result = export(fn, {"a": "f32[n,n]"}, constraints=["n >= 3"], buckets={"n": [8]}, pad_values={"a": np.nan})
     assert_close(call(result, a=randn(5, 5)), fn(jnp.asarray(randn(5, 5))), 1e-4)
+
+
+def test_short_requests_have_larger_batches_than_long_ones(monkeypatch):
+    def counting(x):
+        """Each row tells how many it ran with."""
+        return (x[:, :, None] * x[:, None, :]).sum(2) * 0 + x.shape[0]
+
+    monkeypatch.setattr("jaxship.analysis.rows.mixing", lambda *_: None)
+    monkeypatch.setattr("jaxship.passes.masking.mask", lambda region, *_: masking.Masked(region, ()))
+    monkeypatch.setattr("jaxship.plans.buckets._USUAL_BYTES", 4 * 4 * 64 * 64)
+    model = SavedModel(export(counting, {"x": "f32[b,s]"}, buckets={"s": [8, 40, 64]}))
+    warm = {probe.inputs["x"].shape for probe in model.records(layout.WARMUP)}
+    most_rows = {length: max(rows for rows, own in warm if own == length) for length in (8, 40, 64)}
+    assert most_rows == {8: 32, 40: 8, 64: 4}
+
+    with runtime().load(model.folder) as session:
+        for length, most in most_rows.items():
+            for rows in (3, 7, 20, 70):  # In the queue, and in chunks.
+                answer = session.call(model.meta.signature_def["serving_default"], {"x": randn(rows, length)})
+                batches = set(answer["output_0"].flat)
+                assert {(batch, length) for batch in batches} <= warm and max(batches) >= min(rows, most)
+        too_long = session.call(model.meta.signature_def["serving_default"], {"x": randn(9, 65)})
+        assert set(too_long["output_0"].flat) == {12}

@@ -31,6 +31,8 @@ class Buckets:
     """By variable, the sizes to pad to past the last edge. Warmup leaves them out."""
     without_edges: frozenset[str] = frozenset()
     """Further variables that results must be trimmed along, such as `k` under `s == 8*k` when `s` is padded."""
+    left_out: Sequence[Mapping[str, int]] = ()
+    """The combinations of edges that take too much memory. At those lengths, a batch has fewer rows."""
 
     def of(self, request: RequestSpec) -> dict[str, tuple[int, ...]]:
         """The edges of those variables that a request has."""
@@ -41,9 +43,9 @@ class Buckets:
         edges = {other: sizes for other, sizes in self.edges.items() if other != name}
         return replace(self, edges=edges)
 
-    def only(self, name: str) -> "Buckets":
-        """The buckets of one variable, which no other is tied to."""
-        return Buckets({name: self.edges[name]}, self.pad_values, self.overflow)
+    def only(self, name: str, more_edges: Iterable[int]) -> "Buckets":
+        """The buckets of one variable, which no other is tied to, with more edges between its own."""
+        return Buckets({name: tuple(sorted({*self.edges[name], *more_edges}))}, self.pad_values, self.overflow)
 
     def pad(self, dim: Dim) -> bool:
         """Whether these buckets pad a dimension."""
@@ -99,6 +101,8 @@ class Buckets:
         """Sizes for each valid combination of buckets. Dimensions without buckets stay near `others`."""
         edges = self.of(request)
         for combination in itertools.product(*edges.values()):
+            if dict(zip(edges, combination)) in self.left_out:
+                continue
             choices = {name: [size] for name, size in zip(edges, combination)}
             sizes = next(samples.sizes_where(request, choices, others), None)
             if sizes is not None:

@@ -24,6 +24,7 @@ _RESULT_NAMES = {
     "EmptyTensorList": ("handle",),
     "FIFOQueueV2": ("handle",),
     "FloorDiv": ("z",),
+    "GreaterEqual": ("z",),
     "Less": ("z",),
     "LookupTableExportV2": ("keys", "values"),
     "Merge": ("output", "value_index"),

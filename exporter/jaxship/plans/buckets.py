@@ -5,6 +5,7 @@ The choice decides only how long a start takes and how much a request is padded.
 
 import bisect
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -65,7 +66,12 @@ def choose(entry: Entry, given: Buckets, examples: Sequence[Mapping[str, int]], 
 
     leaders = _leaders(request, entry.padding.dimensions, edges)
     free = [_dimension(entry, name, sizes, examples) for name in leaders if name not in edges]
+    merged = _merged_rows(entry, free) if len(leaders) > 1 else None
+    usual_rows = merged.top if merged else 0
     _fit_in_memory(free, {name: own[-1] for name, own in edges.items()}, sizes)
+    rows_at_any_length = merged.top if merged else 0
+    if merged:  # Each length has a queue of its own, so short requests can be merged into larger batches.
+        merged.top = usual_rows
     taken = math.prod(len(own) for own in edges.values())
     budget = max(MOST_SHAPES // (taken * cost_of_a_shape), _FEWEST_SHAPES)
     if entry.padding.obstacles:  # Warmup cannot know the sizes that requests will have along those.
@@ -77,6 +83,12 @@ def choose(entry: Entry, given: Buckets, examples: Sequence[Mapping[str, int]], 
         edges[dimension.name] = sizes.allowed(dimension.name, _edges(dimension))
 
     tops = {name: own[-1] for name, own in edges.items()}
+    if merged:
+        shortest = {name: own[0] for name, own in edges.items()}
+        own_edges = edges[merged.name]
+        fitting = [size for size in own_edges if sizes.is_usual(shortest | {merged.name: size})]
+        edges[merged.name] = tuple(size for size in own_edges if size <= rows_at_any_length or size in fitting)
+        tops[merged.name] = min(edges[merged.name][-1], rows_at_any_length)
     overflow = {}
     derived: set[str] = set()
     for leader in leaders:
@@ -87,7 +99,26 @@ def choose(entry: Entry, given: Buckets, examples: Sequence[Mapping[str, int]], 
             edges[name] = tuple(sizes.solved(leader, size)[name] for size in own_edges)
             overflow[name] = tuple(sizes.solved(leader, size)[name] for size in steps if size > own_edges[-1])
     in_order = {name: edges[name] for name in request.variables if name in edges}
-    return Buckets(in_order, given.pad_values, {name: overflow.get(name, ()) for name in in_order}, frozenset(derived))
+    overflow = {name: overflow.get(name, ()) for name in in_order}
+    left_out = list(_too_large(in_order, merged.name, rows_at_any_length, sizes)) if merged else []
+    return Buckets(in_order, given.pad_values, overflow, frozenset(derived), left_out)
+
+
+def _merged_rows(entry: Entry, free: Sequence[_Dimension]) -> _Dimension | None:
+    """The dimension along which requests are merged and split, if they are and its buckets are ours to choose."""
+    if entry.padding.unbatchable:
+        return None
+    return next((each for each in free if each.is_rows and each.name == entry.padding.rows), None)
+
+
+def _too_large(
+    edges: Mapping[str, Sequence[int]], rows: str, rows_at_any_length: int, sizes: "_Sizes"
+) -> Iterator[dict[str, int]]:
+    """The combinations of buckets whose rows are too many for their lengths."""
+    for combination in itertools.product(*edges.values()):
+        chosen = dict(zip(edges, combination))
+        if chosen[rows] > rows_at_any_length and not sizes.is_usual(chosen):
+            yield chosen
 
 
 def _traced_sizes(entry: Entry) -> dict[str, tuple[int, ...]]:
@@ -127,6 +158,10 @@ class _Sizes:
         for name, size in chosen.items():
             sizes |= self.solved(name, size)
         return self._footprint.largest_bytes(sizes)
+
+    def is_usual(self, chosen: Mapping[str, int]) -> bool:
+        """Whether these sizes take no more memory than a warm shape does by choice."""
+        return self.largest_bytes(chosen) <= _USUAL_BYTES
 
     def allowed(self, name: str, wishes: Sequence[int]) -> tuple[int, ...]:
         """For each wish, the next size that the variable's own constraints allow, or else the one before."""

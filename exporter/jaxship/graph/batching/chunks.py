@@ -14,18 +14,18 @@ def in_chunks(
     total: Tensor,
     rows: Sequence[Tensor],
     result_types: Sequence[Type],
-    sizes: Sequence[int],
+    sizes: Tensor,
 ) -> list[Tensor]:
-    """`compute(rows)` for arrays of `total` rows. Each call gets one of the ascending `sizes`."""
+    """`compute(rows)` for arrays of `total` rows. Each call gets one of the `sizes`."""
     graph = total.graph
     last_row = total - 1
+    largest = sizes.reduce("Max")
 
     def rows_are_left(start: Tensor, *_: Tensor) -> Tensor:
         return start < total
 
     def compute_next_chunk(start: Tensor, *lists: Tensor) -> list[Tensor]:
-        too_small = (graph.constant(sizes[:-1], INT) + start) < total
-        stop = start + graph.constant(sizes, INT)[too_small.cast(INT).reduce("Sum")]
+        stop = start + (sizes >= total - start).where(sizes, largest).reduce("Min")
         places = graph.range(stop, start).at_most(last_row)  # The last chunk is filled up with its last row.
         results = compute([x[places] for x in rows])
         return [stop, *map(_appended, lists, results)]

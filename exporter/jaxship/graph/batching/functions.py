@@ -62,18 +62,19 @@ class ModuleCalls:
         """The module's results for these inputs, as they are."""
         return self._call(self._whole(), name, [*inputs, *self.weights])
 
-    def call_in_chunks(self, name: str, count: Tensor, inputs: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
+    def call_in_chunks(self, name: str, count: Tensor, inputs: Sequence[Tensor], sizes: Tensor) -> list[Tensor]:
         """The results for `count` rows, from one call after another, each with one of `sizes` rows."""
-        return self._call(self._chunked(tuple(sizes)), name, [count, *inputs, *self.weights])
+        return self._call(self._chunked(), name, [count, sizes, *inputs, *self.weights])
 
     def _define_whole(self) -> Function:
         function = Function(self._graph, f"{self.callee.name}_whole")
         function.finish(self._call_module(function, self._declare_arguments(function)))
         return function
 
-    def _define_chunked(self, sizes: Sequence[int]) -> Function:
+    def _define_chunked(self) -> Function:
         function = Function(self._graph, f"{self.callee.name}_chunks")
         total = function.argument(INT)
+        sizes = function.argument(INT)
         arguments = self._declare_arguments(function)
 
         def compute(chunk: list[Tensor]) -> list[Tensor]:

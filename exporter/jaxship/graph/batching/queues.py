@@ -25,3 +25,14 @@ class Queues:
     def common_sizes(self) -> list[int]:
         """The numbers of rows that every queue allows, in ascending order."""
         return sorted(set.intersection(*map(set, self.sizes.values())))
+
+    @property
+    def sizes_alone(self) -> tuple[int, ...]:
+        """The numbers of rows for a request that fits no queue.
+
+        It may be long, so past the sizes that every length allows it is padded in small steps, as 4, 6, 8, 12 go.
+        """
+        every_size = set().union(*self.sizes.values())
+        steps = [factor << shift for shift in range(max(every_size).bit_length()) for factor in (2, 3)]
+        between = [size for size in steps if self.common_sizes[-1] < size < max(every_size)]
+        return tuple(sorted(every_size.union(between)))

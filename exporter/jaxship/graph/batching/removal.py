@@ -44,7 +44,8 @@ def _call_in_chunks(queue: NodeDef, function: Function) -> None:
         return function.calls(CALL_OP, [*chunk, *captured], result_types, f=queue.attr["f"], **types)
 
     total = function.call("Shape", [rows[0]], INT, T=rows[0].dtype, out_type=INT)[0]
-    results = in_chunks(compute, total, rows, result_types, list(queue.attr["allowed_batch_sizes"].list.i))
+    sizes = function.constant(list(queue.attr["allowed_batch_sizes"].list.i), INT)
+    results = in_chunks(compute, total, rows, result_types, sizes)
     function.finish(results)
     queue.CopyFrom(NodeDef(name=queue.name, op=CALL_OP, input=queue.input))
     set_attrs(queue, f=function.reference, **types)

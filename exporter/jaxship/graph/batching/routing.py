@@ -110,8 +110,19 @@ class Router:
 
         left = self._host.merge([few_rows.otherwise, count.switch(complete).otherwise])
         inputs = [*self._rows, *self._defaults]
-        chunked = self._calls.call_in_chunks(f"{self._name}/chunks", left, inputs, self._queues.common_sizes)
+        chunked = self._calls.call_in_chunks(f"{self._name}/chunks", left, inputs, self._batch_sizes(fits))
         return [[result.switch(complete).then for result in collected], chunked]
+
+    def _batch_sizes(self, fits: Tensor | None) -> Tensor:
+        """The numbers of rows that are warm at the request's lengths."""
+        by_queue = list(self._queues.sizes.values())
+        common = self._queues.common_sizes
+        if fits is None or all(list(sizes) == common for sizes in by_queue):
+            return self._host.constant(common, INT)
+        width = max(map(len, by_queue))
+        table = [np.pad(sizes, (0, width - len(sizes)), "edge") for sizes in by_queue]
+        queue = fits.where(np.arange(len(table)), 0).reduce("Max")
+        return self._host.constant(table, INT)[queue]
 
     def _wait_in_queue(self, count: Tensor, fits: Tensor | None) -> Tensor:
         """The request's first ticket, once its batches are over."""
@@ -145,7 +156,8 @@ class Router:
         """The results of the request alone, with its rows padded to a bucket."""
         request = self._request
         batch = self._queues.dimension
-        sizes = self._buckets.only(batch).padded(request.spec, self._lengths, request.shapes)
+        row_buckets = self._buckets.only(batch, self._queues.sizes_alone)
+        sizes = row_buckets.padded(request.spec, self._lengths, request.shapes)
         if self._buckets.may_give_way(request.spec):
             is_alone = self._host.add("Identity", [count], T=INT)
             count = count.after(self._limit.admit(request.shapes, sizes, [is_alone]))
