@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jaxship.analysis.memory import Footprint
 from jaxship.core import RequestSpec, dims
@@ -67,11 +67,13 @@ def choose(entry: Entry, given: Buckets, examples: Sequence[Mapping[str, int]], 
     leaders = _leaders(request, entry.padding.dimensions, edges)
     free = [_dimension(entry, name, sizes, examples) for name in leaders if name not in edges]
     merged = _merged_rows(entry, free) if len(leaders) > 1 else None
-    usual_rows = merged.top if merged else 0
-    _fit_in_memory(free, {name: own[-1] for name, own in edges.items()}, sizes)
-    rows_at_any_length = merged.top if merged else 0
+    usual_tops = {each.name: each.top for each in free}
+    _fit_in_memory(free, _tops(edges), sizes)
+    limit = None
     if merged:  # Each length has a queue of its own, so short requests can be merged into larger batches.
-        merged.top = usual_rows
+        limit = _RowLimit(merged.name, merged.top, sizes)
+        merged.top = usual_tops[merged.name]
+
     taken = math.prod(len(own) for own in edges.values())
     budget = max(MOST_SHAPES // (taken * cost_of_a_shape), _FEWEST_SHAPES)
     if entry.padding.obstacles:  # Warmup cannot know the sizes that requests will have along those.
@@ -82,13 +84,24 @@ def choose(entry: Entry, given: Buckets, examples: Sequence[Mapping[str, int]], 
             dimension.top = max(min(dimension.top, _WIDEST_STEP ** (dimension.count - 1)), dimension.needed)
         edges[dimension.name] = sizes.allowed(dimension.name, _edges(dimension))
 
-    tops = {name: own[-1] for name, own in edges.items()}
-    if merged:
-        shortest = {name: own[0] for name, own in edges.items()}
-        own_edges = edges[merged.name]
-        fitting = [size for size in own_edges if sizes.is_usual(shortest | {merged.name: size})]
-        edges[merged.name] = tuple(size for size in own_edges if size <= rows_at_any_length or size in fitting)
-        tops[merged.name] = min(edges[merged.name][-1], rows_at_any_length)
+    if limit is None:
+        return _completed(request, leaders, replace(given, edges=edges), _tops(edges), sizes)
+    edges[limit.name] = limit.reached(edges)
+    tops = _tops(edges)
+    tops[limit.name] = min(tops[limit.name], limit.at_any_length)
+    chosen = _completed(request, leaders, replace(given, edges=edges), tops, sizes)
+    return replace(chosen, left_out=list(limit.exceeded(chosen.edges)))
+
+
+def _tops(edges: Mapping[str, Sequence[int]]) -> dict[str, int]:
+    return {name: own[-1] for name, own in edges.items()}
+
+
+def _completed(
+    request: RequestSpec, leaders: Sequence[str], chosen: Buckets, tops: Mapping[str, int], sizes: "_Sizes"
+) -> Buckets:
+    """The leaders' buckets, with those of the variables that are tied to them, and the steps past the last."""
+    edges = dict(chosen.edges)
     overflow = {}
     derived: set[str] = set()
     for leader in leaders:
@@ -99,9 +112,7 @@ def choose(entry: Entry, given: Buckets, examples: Sequence[Mapping[str, int]], 
             edges[name] = tuple(sizes.solved(leader, size)[name] for size in own_edges)
             overflow[name] = tuple(sizes.solved(leader, size)[name] for size in steps if size > own_edges[-1])
     in_order = {name: edges[name] for name in request.variables if name in edges}
-    overflow = {name: overflow.get(name, ()) for name in in_order}
-    left_out = list(_too_large(in_order, merged.name, rows_at_any_length, sizes)) if merged else []
-    return Buckets(in_order, given.pad_values, overflow, frozenset(derived), left_out)
+    return Buckets(in_order, chosen.pad_values, {name: overflow.get(name, ()) for name in in_order}, frozenset(derived))
 
 
 def _merged_rows(entry: Entry, free: Sequence[_Dimension]) -> _Dimension | None:
@@ -109,16 +120,6 @@ def _merged_rows(entry: Entry, free: Sequence[_Dimension]) -> _Dimension | None:
     if entry.padding.unbatchable:
         return None
     return next((each for each in free if each.is_rows and each.name == entry.padding.rows), None)
-
-
-def _too_large(
-    edges: Mapping[str, Sequence[int]], rows: str, rows_at_any_length: int, sizes: "_Sizes"
-) -> Iterator[dict[str, int]]:
-    """The combinations of buckets whose rows are too many for their lengths."""
-    for combination in itertools.product(*edges.values()):
-        chosen = dict(zip(edges, combination))
-        if chosen[rows] > rows_at_any_length and not sizes.is_usual(chosen):
-            yield chosen
 
 
 def _traced_sizes(entry: Entry) -> dict[str, tuple[int, ...]]:
@@ -159,10 +160,6 @@ class _Sizes:
             sizes |= self.solved(name, size)
         return self._footprint.largest_bytes(sizes)
 
-    def is_usual(self, chosen: Mapping[str, int]) -> bool:
-        """Whether these sizes take no more memory than a warm shape does by choice."""
-        return self.largest_bytes(chosen) <= _USUAL_BYTES
-
     def allowed(self, name: str, wishes: Sequence[int]) -> tuple[int, ...]:
         """For each wish, the next size that the variable's own constraints allow, or else the one before."""
         found = set()
@@ -200,6 +197,30 @@ class _Sizes:
 
         sizes = range(self.least[name], MAX_SIZE + 1)
         return self.least[name] + max(bisect.bisect_left(sizes, True, key=is_too_large) - 1, 0)
+
+
+@dataclass(frozen=True)
+class _RowLimit:
+    """How many rows a batch may have: more than `at_any_length` only at lengths where that takes little memory."""
+
+    name: str
+    at_any_length: int
+    sizes: _Sizes
+
+    def reached(self, edges: Mapping[str, Sequence[int]]) -> tuple[int, ...]:
+        """The buckets of rows that the shortest lengths allow."""
+        shortest = {name: own[0] for name, own in edges.items()}
+        return tuple(rows for rows in edges[self.name] if self._allows(shortest | {self.name: rows}))
+
+    def exceeded(self, edges: Mapping[str, Sequence[int]]) -> Iterator[dict[str, int]]:
+        """The combinations of buckets whose rows are too many for their lengths."""
+        for combination in itertools.product(*edges.values()):
+            chosen = dict(zip(edges, combination))
+            if not self._allows(chosen):
+                yield chosen
+
+    def _allows(self, chosen: Mapping[str, int]) -> bool:
+        return chosen[self.name] <= self.at_any_length or self.sizes.largest_bytes(chosen) <= _USUAL_BYTES
 
 
 def _dimension(entry: Entry, name: str, sizes: _Sizes, examples: Sequence[Mapping[str, int]]) -> _Dimension:
