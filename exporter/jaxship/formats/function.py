@@ -69,8 +69,8 @@ class Function(Graph):
         """End the function with a node that fails if its cancellation has begun. `after` are its last nodes so far.
 
         Each transfer between devices registers a callback for that cancellation. If the function finished just after
-        it began, TensorFlow would free what those callbacks use, and the process would crash. After a failure it keeps
-        that. An operation on a queue is one that fails from the moment when a cancellation begins.
+        it began, TensorFlow would free what those callbacks use, and the process would crash. If the function fails,
+        TensorFlow frees none of it. The node uses a queue, since a queue's operations fail once a cancellation begins.
         """
         host = self.host
         types = [INT]

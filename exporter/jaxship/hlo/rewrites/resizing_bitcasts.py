@@ -1,4 +1,7 @@
-"""A bitcast that splits or joins the elements of an array of symbolic shape. No release can work out its result's."""
+"""A bitcast that splits or joins the elements of an array of symbolic shape.
+
+TensorFlow cannot work out the shape of its result, and so fails every request.
+"""
 
 from collections.abc import Sequence
 
