@@ -11,11 +11,11 @@ from jax._src.nn import functions
 
 import jaxship
 from helpers import DEFAULT, NEWEST, OLDEST, assert_close, call, cli, export, long, module_of, quick, randn, write
-from jaxship.capture import attention
 from jaxship.formats import SavedModel, stored
 from jaxship.hlo import branches, cost, cudnn, parsing
-from jaxship.jax_compat import exports, jaxprs, lowering, mlir
+from jaxship.jax_compat import mlir
 from jaxship_versions import Stamp, all_targets, find_target
+from passes import cuda_branch
 from tools.probe import measure, programs
 
 INPUTS = {"q": "bf16[b,t,4,8]", "kv": "bf16[b,s,2,8]", "n": "i32[b]"}
@@ -83,13 +83,6 @@ def test_the_kernel_is_on_the_cuda_branch_alone_and_gets_static_shapes(name, ope
     assert json.loads(op.attributes["backend_config"].value)["cudnn_fmha_backend_config"]["mask_type"] == mask
 
 
-def by_the_book(query, key, value, *rest, scale, causal, window, biased):
-    """What cuDNN documents for the call's operands."""
-    lengths = dict(zip(("query_seq_lengths", "key_value_seq_lengths"), rest[biased:]))
-    options = {"scale": scale, "is_causal": causal, "local_window_size": (window - 1, 0) if window else None}
-    return jax.nn.dot_product_attention(query, key, value, rest[0] if biased else None, **lengths, **options)
-
-
 @pytest.mark.parametrize("name", [name for name in OPTIONS if name != "residual"])
 @pytest.mark.parametrize("mapped", [False, True])
 @quick
@@ -99,15 +92,9 @@ def test_the_kernels_operands_mean_the_same_attention(name, mapped, monkeypatch)
         return (lambda q, kv, n: jax.vmap(fn, (0, None, None))(jnp.stack([q, -q]), kv, n)) if mapped else fn
 
     monkeypatch.setitem(REQUEST, "kv", REQUEST["kv"][:, :5])
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *arrays, cuda, default: cuda(*arrays))
-    with attention.standing_in(fused=True):
-        traced = jax.jit(call_with("cudnn")).trace(
-            *(x.astype(jnp.bfloat16) if x.ndim > 1 else x for x in REQUEST.values())
-        )
-    rules = ((attention.kernel_p, lowering.rule_from_function(lambda *x, **p: [by_the_book(*x, **p)])),)
-    arguments = [x.astype(jnp.bfloat16) if x.ndim > 1 else x for x in REQUEST.values()]
-    run = exports.compile_with_rules(jaxprs.jaxpr_as_fun(traced.jaxpr), arguments, rules, hurried=True)
-    assert_close(np.float32(run(*arguments)[0]), expected(call_with("xla")), 3e-2)
+    _, region = cuda_branch.fused(call_with("cudnn"), INPUTS | {"kv": "bf16[b,t,2,8]"})
+    assert len(cuda_branch.kernels(region)) == 1
+    assert_close(cuda_branch.run(region, *REQUEST.values()), expected(call_with("xla")), 3e-2)
 
 
 @pytest.mark.parametrize("target", all_targets(), ids=lambda target: target.name)

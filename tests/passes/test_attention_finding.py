@@ -1,6 +1,5 @@
 """Attention is found however it is spelled. The kernel cannot run here, so what cuDNN documents stands in for it."""
 
-import dataclasses
 import math
 
 import jax
@@ -9,17 +8,10 @@ import numpy as np
 import pytest
 from jax import lax
 
-import jaxship
-from helpers import DEFAULT, assert_close, call, export, long, module_of, quick, randn
-from jaxship import passes
-from jaxship.capture import attention
-from jaxship.capture.trace import capture
-from jaxship.core.model import all_signatures
-from jaxship.core.options import CompileOptions
+from helpers import assert_close, call, export, long, module_of, quick, randn
 from jaxship.hlo import branches, cudnn
-from jaxship.ir import rewriting
-from jaxship.jax_compat import exports, lowering
-from jaxship_versions import all_targets, settings
+from jaxship_versions import all_targets
+from passes import cuda_branch
 
 BF16 = jnp.bfloat16
 X = 2 * randn(3, 5, 32)
@@ -29,30 +21,10 @@ INPUTS = {"x": "f32[b,s,32]", "mask": "bool[b,s]"}
 ON_ONE_DEVICE = jax.NamedSharding(jax.sharding.Mesh(jax.devices()[:1], "data"), jax.P())
 
 
-def documented(query, key, value, *bias, scale, causal, window, biased):
-    assert not causal and not window and len(bias) == biased and query.dtype == key.dtype == value.dtype != np.float32
-    key, value = (jnp.repeat(x, query.shape[2] // key.shape[2], 2) for x in (key, value))
-    scores = scale * jnp.einsum("bthd,bshd->bhts", query, key, preferred_element_type=np.float32)
-    for each in bias:
-        assert each.dtype == query.dtype and each.shape[2:] == scores.shape[2:]
-        scores += each
-    return [jnp.einsum("bhts,bshd->bthd", jax.nn.softmax(scores), value).astype(query.dtype)]
-
-
-def cuda_branch(fn, params=None, inputs=INPUTS, **options):
+def on_cuda(fn, params=None):
     """The kernels in a function after the passes, and its answer when they are run."""
-    options = CompileOptions(settings.resolve(target=DEFAULT), attention="fused", **options)
-    model = jaxship.Model(fn, params, inputs)
-    with attention.standing_in(fused=True):
-        captured = capture(all_signatures(model), model.params, print, half_io=False)
-    (region,) = passes.transform(captured, options, print, lambda *_: None).regions.values()
-    kernels = [each for each in rewriting.walk(region) if each.primitive is attention.kernel_p]
-    weights = {source: source.read() for source in region.sources()}
-    rules = ((attention.kernel_p, lowering.rule_from_function(documented)),)
-    exported = exports.export(lambda *x: region.run(weights, x), region.input_specs(), ["cuda"], rules)
-    opted_out = (jax.export.DisabledSafetyCheck.platform(),)
-    (answer,) = dataclasses.replace(exported, disabled_safety_checks=opted_out).call(X, MASK)
-    return kernels, np.asarray(answer)
+    _, region = cuda_branch.fused(fn, INPUTS, params)
+    return cuda_branch.kernels(region), cuda_branch.run(region, X, MASK)
 
 
 def heads(x, dtype=BF16):
@@ -174,6 +146,7 @@ SPELLINGS = {
     "added least": by_hand(lambda s, m: s + jnp.where(m, 0, np.finfo("f4").min), dtype=np.float16),
     "added small": by_hand(lambda s, m: s - (1 - m) * 1e4),
     "two masks": by_hand(lambda s, m: jnp.where(causal(s), jnp.where(m, s, -1e9), -1e30)),
+    "fill and added": by_hand(lambda s, m: jnp.where(causal(s), s, -1e4) - 1e4 * (1 - m)),
     "bias and mask": by_hand(lambda s, m: jnp.where(m & causal(s), s + slopes(s), -1e30) / 2),
     "softmax where": softmax_where,
     "matmul": with_matmul,
@@ -208,7 +181,7 @@ USUAL = ("where", "bias and mask", "merged groups", "own, bare")
 @pytest.mark.parametrize("name", [name if name in USUAL else long(name) for name in SPELLINGS])
 @quick
 def test_the_kernel_gives_jaxs_answer_also_in_a_wholly_masked_row(name):
-    kernels, answer = cuda_branch(SPELLINGS[name])
+    kernels, answer = on_cuda(SPELLINGS[name])
     assert len(kernels) == 1
     assert_close(answer, jax.jit(SPELLINGS[name])(X, MASK), 4e-2)
 
@@ -220,7 +193,7 @@ def test_large_scores_show_through_the_bias_of_a_late_position():
         weights = jax.nn.softmax(q @ q.T + jnp.asarray(2048, BF16))
         return (weights @ x[0, :, :8].astype(BF16)).astype(np.float32)
 
-    kernels, answer = cuda_branch(fn)
+    kernels, answer = on_cuda(fn)
     assert len(kernels) == 1
     assert_close(answer, jax.jit(fn)(X, MASK), 4e-2)
 
@@ -228,7 +201,7 @@ def test_large_scores_show_through_the_bias_of_a_late_position():
 @pytest.mark.long
 def test_a_call_for_cudnn_gets_one_kernel_and_a_bias_that_its_heads_share():
     for implementation in ("cudnn", "xla"):
-        (kernel,), answer = cuda_branch(grouped(implementation))
+        (kernel,), answer = on_cuda(grouped(implementation))
         query, key, _, bias = kernel.inputs
         assert (query.shape[2], key.shape[2], bias.shape[1]) == (4, 2, 1)
         assert_close(answer, jax.jit(grouped("xla"))(X, MASK), 4e-2)
@@ -292,7 +265,7 @@ def keras_layer(dropout):
 )
 def test_each_frameworks_layer_is_fused_and_its_projections_are_merged(build):
     fn, params = build()
-    kernels, answer = cuda_branch(fn, params)
+    kernels, answer = on_cuda(fn, params)
     assert len(kernels) == 1
     assert_close(np.float32(answer), np.float32(jax.jit(fn)(params, X, MASK)), 6e-2)
     assert "merge_products" in export(fn, INPUTS, params).passes
@@ -310,7 +283,6 @@ def with_its_weights(x, mask):
         by_hand(lambda s, m: 30 * jnp.tanh(s / 30)),
         by_hand(lambda s, m: jnp.where(m, s, 0)),
         by_hand(lambda s, m: s * m),
-        by_hand(lambda s, m: jnp.where(causal(s), s, -1e4) - 1e4 * (1 - m)),
         by_hand(lambda s, m: s, lambda s: jax.nn.softmax(s, axis=-2)),
         by_hand(lambda s, m: s, lambda s: jax.nn.softmax(s) * causal(s)),
         by_hand(lambda s, m: s, lambda s: (e := jnp.exp(s - s.max(-1, keepdims=True))) / e.sum(-1)[:, :, None]),

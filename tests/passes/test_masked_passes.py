@@ -1,63 +1,27 @@
 """Masking, after the passes that change a program's products, weights and attention."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
 
-import jaxship
-from helpers import DEFAULT, assert_close, call, export, randn
-from jaxship import passes
-from jaxship.capture import attention
-from jaxship.capture.trace import capture
-from jaxship.core.model import all_signatures
-from jaxship.core.options import CompileOptions
-from jaxship.ir import rewriting
-from jaxship.jax_compat import exports, lowering
+from helpers import assert_close, call, export, randn
 from jaxship.passes import masking
-from jaxship_versions import settings
+from passes import cuda_branch
 from passes.padded_programs import poisoned
+from passes.test_attention_bias import ROUNDING
 from passes.test_attention_finding import BF16, INPUTS, MASK, SPELLINGS, X, grouped, heads
 
 pytestmark = pytest.mark.long
 
 
-def documented(query, key, value, *rest, scale, causal, window, biased):
-    """What cuDNN documents, with its own masks. It may multiply what lies past a length by zero."""
-    key, value = (jnp.repeat(x, query.shape[2] // key.shape[2], 2) for x in (key, value))
-    scores = scale * jnp.einsum("bthd,bshd->bhts", query, key, preferred_element_type=np.float32)
-    if biased:
-        scores += rest[0]
-    keys = jnp.arange(key.shape[1])
-    behind = jnp.arange(query.shape[1])[:, None] - keys
-    if causal:
-        scores += jnp.where(behind >= 0, 0, -np.inf)
-    if window:
-        scores += jnp.where(behind < window, 0, -np.inf)
-    if rest[biased:]:
-        scores += jnp.where(keys < rest[-1][:, None, None, None], 0, -np.inf)
-    return [jnp.einsum("bhts,bshd->bthd", jax.nn.softmax(scores), value).astype(query.dtype)]
-
-
 def on_cuda(fn, inputs, padded, sizes, rows=None):
     """The answer of the fused and masked program's CUDA branch."""
-    options = CompileOptions(settings.resolve(target=DEFAULT), attention="fused")
-    with attention.standing_in(fused=True):
-        captured = capture(all_signatures(jaxship.Model(fn, None, inputs)), None, print, half_io=False)
-    (trace,) = captured.traces.values()
-    (region,) = passes.transform(captured, options, print, lambda *_: None).regions.values()
+    trace, region = cuda_branch.fused(fn, inputs)
     masked = masking.mask(region, trace.inputs, list(sizes), rows)
-    region = masked.region
-    assert any(each.primitive is attention.kernel_p for each in rewriting.walk(region))
-    weights = {source: source.read() for source in region.sources()}
-    rules = ((attention.kernel_p, lowering.rule_from_function(documented)),)
-    exported = exports.export(lambda *x: region.run(weights, x), region.input_specs(), ["cuda"], rules)
-    anywhere = dataclasses.replace(exported, disabled_safety_checks=(jax.export.DisabledSafetyCheck.platform(),))
-    (answer,) = anywhere.call(*padded, *(np.int32(sizes[name]) for name in masked.sizes))
-    return np.asarray(answer)
+    assert cuda_branch.kernels(masked.region)
+    return cuda_branch.run(masked.region, *padded, *(np.int32(sizes[name]) for name in masked.sizes))
 
 
 def asked_for(implementation, with_lengths=False, **options):
@@ -74,9 +38,11 @@ ASKED = {
     "causal": {"is_causal": True},
     "window": {"is_causal": True, "local_window_size": (1, 0)},
     "lengths": {"with_lengths": True},
+    "window and lengths": {"is_causal": True, "local_window_size": (1, 0), "with_lengths": True},
 }
 CASES = {
     **{name: (SPELLINGS[name], SPELLINGS[name]) for name in FOUND},
+    **{name: (ROUNDING[name], ROUNDING[name]) for name in ("float16", "large float32 scores", "from the request")},
     **{name: (asked_for("cudnn", **options), asked_for("xla", **options)) for name, options in ASKED.items()},
     "grouped": (grouped("cudnn"), grouped("xla")),
 }

@@ -18,15 +18,6 @@ PLAIN = "jaxship.plain_attention"
 """The name that a result is given where plain operations stand in for the kernel."""
 _MAX_HEAD = 128  # The largest that every GPU with the kernel takes.
 _HEAD_MULTIPLE = 8
-# The kernel knows a mask only as a bias, which must stay finite when it is added to.
-_MASKED_BFLOAT16 = -(2.0**41)
-_MASKED_FLOAT16 = -(2.0**15)
-LEAST_MASK = 1000.0
-"""A score that is this much lower than another has no weight beside it, in any type."""
-# Scores are seldom larger than this, so they are lost in a sum whose last place is.
-_LARGE_SCORE = 8
-# A bias above zero is no mask: it may be a slope times a position. Its row counts, and keeps this much larger scores.
-_HIGHER_LIMIT = 8
 
 kernel_p = jaxprs.Primitive("cudnn_attention")
 """Takes query, key and value, then a bias if it is `biased`, then the lengths of queries and keys if there are any."""
@@ -76,6 +67,8 @@ def _fused(*operands: Any, residual: bool, **options: Any) -> Any:
     if residual or not suits_the_kernel(query.dtype, query.shape[-1]) or isinstance(options["scale"], jax.core.Tracer):
         return _portable(*operands, residual=residual, **options)
     plain = functools.partial(_plain, **options)
+    if _needs_a_bias(*operands, window=options["window"]):
+        return plain(*operands)  # The pass that finds attention fuses it, and has the rule for biases.
     kernel = functools.partial(_kernel, **options)
     attend = jax.custom_jvp(lambda *arrays: jax.lax.platform_dependent(*arrays, cuda=kernel, default=plain))
     attend.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
@@ -89,56 +82,19 @@ def suits_the_kernel(dtype: DType, head: object) -> bool:
     return head % _HEAD_MULTIPLE == 0 and 0 < head <= _MAX_HEAD
 
 
-def absorbing(dtype: DType) -> float:
-    """The size from which a bias leaves nothing of the scores that it is added to in this type."""
-    return _LARGE_SCORE / float(jnp.finfo(dtype).eps)
-
-
-def biased_kernel(
-    query: Array,
-    key: Array,
-    value: Array,
-    bias: Array | None,
-    *,
-    scale: float,
-    absorbing: float,
-    masked_row: float | None = None,
-) -> Array:
-    """Bind the kernel, so that it gives JAX's answer for a bias of any size, and so for a row that is wholly masked.
-
-    In such a row the bias is `absorbing` or larger, and JAX weighs the values by it alone. The kernel would let the
-    scores show through, so it gets a query of zeros there. Each row's bias is shifted to end at zero, which changes no
-    softmax and keeps it within 16 bits. A row of infinities is NaN in JAX, and gets a query of NaN. With
-    `masked_row`, a masked row gets that number instead.
-    """
-    options = {"scale": float(scale), "causal": False, "window": 0}
-    result: Array
-    if bias is None:
-        result = kernel_p.bind(query, key, value, **options, biased=False)
-        return result
-    bias = bias.astype(jnp.float32)
-    largest = bias.max(-1, keepdims=True)
-    masked_out = _MASKED_BFLOAT16 if query.dtype == dtypes.BFLOAT16 else _MASKED_FLOAT16
-    shifted = jnp.maximum(bias - largest, masked_out).astype(query.dtype)
-    whole = jnp.broadcast_to(shifted, (*bias.shape[:2], query.shape[1], key.shape[1]))
-
-    by_query = largest.swapaxes(1, 2)
-    is_heard = (by_query > -absorbing) & (by_query < absorbing * _HIGHER_LIMIT)
-    stand_in = jnp.where(jnp.isfinite(by_query), 0, jnp.nan).astype(query.dtype)
-    result = kernel_p.bind(jnp.where(is_heard, query, stand_in), key, value, whole, **options, biased=True)
-    if masked_row is None:
-        return result
-    return jnp.where(is_heard, result, masked_row)
+def _needs_a_bias(*operands: Any, window: int | None) -> bool:
+    """Whether the kernel's own masks are not enough. Older cuDNN takes a window only in plain self-attention."""
+    query, key, _value, bias, mask, query_lengths, key_lengths = operands
+    if bias is not None or mask is not None:
+        return True
+    has_lengths = query_lengths is not None or key_lengths is not None
+    return bool(window) and (has_lengths or query.shape[1] != key.shape[1])
 
 
 def _kernel(*operands: Any, scale: float, causal: bool, window: int | None) -> Array:
-    """Bind the kernel with its own masks, if they are all that is needed and can leave no row empty."""
-    query, key, value, bias, mask, query_lengths, key_lengths = operands
+    """Bind the kernel with its own masks."""
+    query, key, value, _bias, _mask, query_lengths, key_lengths = operands
     lengths = [each for each in (query_lengths, key_lengths) if each is not None]
-    # Older cuDNN takes a window only in plain self-attention.
-    has_a_hard_window = window and (lengths or query.shape[1] != key.shape[1])
-    if bias is not None or mask is not None or has_a_hard_window:
-        return _with_every_mask_in_the_bias(*operands, scale=scale, causal=causal, window=window)
     result: Array = kernel_p.bind(
         query, key, value, *lengths, scale=float(scale), causal=causal or bool(window), window=window or 0, biased=False
     )
@@ -147,24 +103,6 @@ def _kernel(*operands: Any, scale: float, causal: bool, window: int | None) -> A
     # With no key to look at, JAX takes the mean of all the values.
     means = jnp.repeat(value.mean(1, keepdims=True), query.shape[2] // value.shape[2], axis=2)
     return _within(query_lengths, jnp.where(key_lengths[:, None, None, None] > 0, result, means))
-
-
-def _with_every_mask_in_the_bias(*operands: Any, scale: float, causal: bool, window: int | None) -> Array:
-    """A row is wholly masked by all its masks together, so the kernel is told of them as one."""
-    query, key, value, bias, mask, query_lengths, key_lengths = operands
-    keys = jnp.arange(key.shape[1])[None, None, None]
-    visible = jnp.ones((1, 1, 1, 1), bool) if mask is None else mask
-    if window:
-        visible = _with_window(visible, query, key, window)
-    if causal:
-        visible &= keys <= jnp.arange(query.shape[1])[:, None]
-    if key_lengths is not None:
-        visible &= keys < key_lengths[:, None, None, None]
-    added = 0.0 if bias is None else bias.astype(jnp.float32)
-    whole = jnp.where(visible, added, jnp.finfo(jnp.float32).min / 2)
-    return _within(
-        query_lengths, biased_kernel(query, key, value, whole, scale=scale, absorbing=absorbing(whole.dtype))
-    )
 
 
 def _within(query_lengths: Array | None, result: Array) -> Array:

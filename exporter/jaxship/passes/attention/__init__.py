@@ -1,7 +1,8 @@
 """The pass that finds attention among plain operations, and gives the CUDA branch cuDNN's kernel for it.
 
-`matching` finds it, `axes` and `regrouping` follow its axes through whatever layout the code uses, `operands` reads
-what scales and masks the scores, and `fused` computes what was found with the kernel.
+`matching` finds it, `axes` and `regrouping` follow its axes through whatever layout the code uses, and `operands`
+reads the `steps` that scale and mask the scores. `bias` has the rule for where the kernel gives JAX's answer, and
+`fused` computes what was found with the kernel.
 """
 
 import dataclasses

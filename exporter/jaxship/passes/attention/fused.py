@@ -8,12 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxship.capture.attention import biased_kernel
+from jaxship.capture.attention import kernel_p
 from jaxship.ir import builder
 from jaxship.ir.records import Region, Value
-from jaxship.passes.attention import axes, regrouping
+from jaxship.passes.attention import axes, bias, regrouping
 from jaxship.passes.attention.axes import HEAD, Labelled, Labels
-from jaxship.passes.attention.matching import Attention, Kind, Step
+from jaxship.passes.attention.matching import Attention
+from jaxship.passes.attention.steps import Kind, Step, scale
+
+# Rounding may take a product a little past the bound that its operands' norms give.
+_MARGIN = 1.02
 
 
 class _Roles(NamedTuple):
@@ -40,7 +44,10 @@ def on_cuda(found: Attention) -> Region:
         return plain(*arrays[: len(of_plain)])
 
     def kernel(*arrays: jax.Array) -> list[Any]:
-        return [_Kernel(found, dict(zip(arguments, arrays))).result()]
+        call = _Kernel(found, dict(zip(arguments, arrays)))
+        if call.always_agrees():
+            return [call.result()]
+        return list(lax.cond(call.agrees(), lambda: [call.result()], lambda: portable(*arrays)))
 
     def either(*arrays: jax.Array) -> list[Any]:
         return list(lax.platform_dependent(*arrays, cuda=kernel, default=portable))
@@ -61,6 +68,11 @@ class _Kernel:
         self._roles = self._choose_roles()
         batch, heads, groups, queries = self._roles
         self._of_scores = [batch, heads + groups, queries, [found.key_axis]]
+        self._key = self._without_hidden_keys()
+        self._bias = None
+        if any(step.operand is not None for step in found.steps):
+            operands = [None if step.operand is None else self._operand(step) for step in found.steps]
+            self._bias = bias.Bias(found.steps, operands, self._query.dtype)
 
     def _regrouped(self, operand: Labelled) -> tuple[jax.Array, Labels]:
         """An operand of the first product, with its axes merged and split as the scores' are by the second."""
@@ -84,24 +96,52 @@ class _Kernel:
         batch = [label for label in shared if label not in heads]
         return _Roles(batch, heads, [label for label in free if label not in queries], queries)
 
+    def always_agrees(self) -> bool:
+        """Whether the kernel gives JAX's answer to every request."""
+        return self._bias is None or bias.always_agrees(self._found.steps, self._query.dtype)
+
+    def agrees(self) -> jax.Array:
+        """Whether it does to this one. No product of a query and a key is larger than that of their norms."""
+        assert self._bias is not None
+        norms = _largest_norm(self._query, self._query_labels) * _largest_norm(self._key, self._key_labels)
+        answer: jax.Array = self._bias.agrees(norms * _MARGIN)
+        return answer
+
     def result(self) -> jax.Array:
         found = self._found
         batch, heads, groups, queries = self._roles
         of_queries = [batch, queries, heads + groups, [HEAD]]
         of_keys = [batch, [found.key_axis], heads, [HEAD]]
-        result = biased_kernel(
+        result = self._attended(
             self._laid_out(self._query, self._query_labels, of_queries),
-            self._laid_out(self._without_hidden_keys(), self._key_labels, of_keys),
+            self._laid_out(self._key, self._key_labels, of_keys),
             self._laid_out(self._arrays[found.value.value], found.value.labels, of_keys),
-            self._bias(),
-            scale=math.prod(step.number for step in found.steps if step.kind is Kind.SCALE),
-            absorbing=found.absorbing,
-            masked_row=found.masked_row,
         )
         order = _flat(of_queries)
         separate = result.reshape([self._sizes[label] for label in order])
         ordered = axes.arranged(separate, tuple(order), axes.named(found.result_labels))
         return ordered.reshape(found.result.shape).astype(found.result.aval.dtype)
+
+    def _attended(self, query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+        """Bind the kernel. A row that is not heard gets a query of zeros, or of NaN if JAX's softmax is NaN there."""
+        found = self._found
+        options = {"scale": float(scale(found.steps)), "causal": False, "window": 0}
+        result: jax.Array
+        if self._bias is None:
+            result = kernel_p.bind(query, key, value, **options, biased=False)
+            return result
+        shifted = self._merged(self._bias.for_the_kernel(), self._of_scores)
+        whole = jnp.broadcast_to(shifted, (*shifted.shape[:2], query.shape[1], key.shape[1]))
+        is_heard = self._by_query(self._bias.is_heard)
+        stand_in = jnp.where(self._by_query(jnp.isfinite(self._bias.largest)), 0, jnp.nan).astype(query.dtype)
+        result = kernel_p.bind(jnp.where(is_heard, query, stand_in), key, value, whole, **options, biased=True)
+        if found.masked_row is None:
+            return result
+        return jnp.where(is_heard, result, found.masked_row)
+
+    def _by_query(self, of_rows: jax.Array) -> jax.Array:
+        """What there is one of for each row of the scores, in the layout of the kernel's queries."""
+        return self._merged(of_rows, self._of_scores).swapaxes(1, 2)
 
     def _without_hidden_keys(self) -> jax.Array:
         """The keys, with zeros for those that a mask hides from every query. A bias would not hide a NaN in them."""
@@ -110,7 +150,7 @@ class _Kernel:
         own = axes.named(self._key_labels)
         key = axes.arranged(self._key, self._key_labels, own)
         for step in self._found.steps:
-            if step.kind not in (Kind.KEEP, Kind.DROP):
+            if not step.is_mask:
                 continue
             mask = self._operand(step)
             visible = mask if step.kind is Kind.KEEP else ~mask
@@ -138,27 +178,10 @@ class _Kernel:
         shape = [math.prod(sizes[label] for label in labels) for labels in layout]
         return jnp.broadcast_to(array, list(sizes.values())).reshape(shape)
 
-    def _bias(self) -> jax.Array | None:
-        """What the steps make of scores that are all zero, rounded as they round. None if they only scale."""
-        found = self._found
-        if all(step.operand is None for step in found.steps):
-            return None
-        bias = jnp.zeros([1] * len(_flat(self._of_scores)))
-        for step in found.steps:
-            bias = bias.astype(step.dtype)
-            number = jnp.asarray(step.number, step.dtype)
-            if step.kind is Kind.SCALE:
-                bias = bias * number
-            if step.operand is None:
-                continue
-            operand = self._operand(step)
-            if step.kind is Kind.BIAS:
-                bias = bias + number * operand
-            elif step.kind is Kind.KEEP:
-                bias = jnp.where(operand, bias, number)
-            else:
-                bias = jnp.where(operand, number, bias)
-        return self._merged(bias, self._of_scores)
+
+def _largest_norm(array: jax.Array, labels: Labels) -> jax.Array:
+    squares = jnp.square(array.astype(jnp.float32))
+    return jnp.sqrt(squares.sum(labels.index(HEAD)).max())
 
 
 def _flat(layout: Sequence[Sequence[int]]) -> list[int]:

@@ -3,50 +3,25 @@
 Nothing else may use what lies between the two products, since the kernel keeps none of it.
 """
 
-import enum
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxship.capture.attention import LEAST_MASK, absorbing, suits_the_kernel
-from jaxship.core import DType, dtypes
+from jaxship.capture.attention import suits_the_kernel
+from jaxship.core import dtypes
 from jaxship.core.dims import Size
 from jaxship.ir.records import Operation, Region, Value
 from jaxship.passes.attention import axes, operands, regrouping
 from jaxship.passes.attention.axes import HEAD, Labelled, Labels
-from jaxship.passes.attention.operands import Expression
 from jaxship.passes.attention.regrouping import Regrouping, Regroupings
+from jaxship.passes.attention.steps import Kind, Step
 
-
-class Kind(enum.Enum):
-    """What a step does to the scores."""
-
-    CAST = enum.auto()
-    SCALE = enum.auto()
-    """Multiplies them by its number."""
-    BIAS = enum.auto()
-    """Adds its operand times its number, which is 1 or -1."""
-    KEEP = enum.auto()
-    """Keeps them where its operand is true, and puts its number elsewhere."""
-    DROP = enum.auto()
-    """Puts its number where its operand is true."""
-
-
-class Step(NamedTuple):
-    """One operation on the scores."""
-
-    kind: Kind
-    dtype: DType
-    """The type of its result."""
-    number: float = 1.0
-    operand: Expression | None = None
-    regroupings: Sequence[Regrouping] = ()
-    """Those in force where the operand meets the scores."""
+# A higher fill is no mask: its key keeps some weight, which the kernel cannot give it.
+_HIGHEST_FILL = -1000
 
 
 @dataclass(frozen=True)
@@ -64,8 +39,6 @@ class Attention:
     key_axis: int
     """The label of the axis that the softmax is over."""
     steps: Sequence[Step]
-    absorbing: float
-    """From this size on, what the steps give for a score of zero is what they give for any."""
     masked_row: float | None
     """What a wholly masked row gets if the one mask is applied again after the softmax. None if it is not."""
 
@@ -110,6 +83,7 @@ class Matcher:
         _require(0 not in shape)
         scores = Labelled(product.outputs[0], axes.long_only(range(len(shape)), shape))
         scores, steps = self._scaled_and_masked(scores)
+        _require(all(step.number <= _HIGHEST_FILL for step in steps if step.is_mask))
         shifted, key_axis = self._normalized(scores, "reduce_max", "sub")
         shifted = self._past_layouts(shifted)
         if len(self._users[shifted.value]) == 2:  # Careful code subtracts the maximum before a softmax that does too.
@@ -140,9 +114,7 @@ class Matcher:
         _require(_sizes(value) == regrouping.sizes_after(_sizes(key), regroupings))
         _require(query.value.aval.dtype == key.value.aval.dtype == value.value.aval.dtype)
         operations = sorted(set(self._passed), key=self._positions.__getitem__)
-        return Attention(
-            operations, query, key, value, result_labels, regroupings, key_axis, steps, _absorbing(steps), masked_row
-        )
+        return Attention(operations, query, key, value, result_labels, regroupings, key_axis, steps, masked_row)
 
     def _take_sole_user(self, value: Value) -> Operation:
         users = self._users[value]
@@ -265,7 +237,7 @@ class Matcher:
         """Match the zeroing of just those weights whose scores were masked, which matters only in a masked row."""
         _whole(operation.outputs[0], weights.labels)
         masks = [step for step in steps if step.operand is not None]
-        _require(len(masks) == 1 and masks[0].kind is not Kind.BIAS)
+        _require(len(masks) == 1 and masks[0].is_mask)
         if operation.primitive is lax.mul_p:
             (factor,) = [value for value in operation.inputs if value is not weights.value]
             cast = operands.expression(factor, weights.labels, self._makers)
@@ -349,21 +321,3 @@ def _fill(steps: Sequence[Step]) -> float:
         with np.errstate(over="ignore"):
             fill = float(np.asarray(fill).astype(step.dtype))
     return fill
-
-
-def _absorbing(steps: Sequence[Step]) -> float:
-    """The size from which a bias hides the scores. The kernel can only add, so each mask must be that large."""
-    least = math.inf
-    fills: list[float] = []
-    for step in steps:
-        if step.kind is Kind.SCALE:
-            least *= step.number
-            fills = [fill * step.number for fill in fills]
-        elif step.kind is Kind.BIAS:
-            least = min(least, absorbing(step.dtype))
-        elif step.kind is not Kind.CAST:
-            fills.append(step.number)
-    if least == math.inf:  # There is no bias, so that whatever is not zero is a mask.
-        least = LEAST_MASK
-    _require(all(fill <= -max(least, LEAST_MASK) for fill in fills))
-    return least

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +18,13 @@ from jaxship.passes.attention.axes import Labelled, Labels
 
 # A scale or a mask is a short expression. The limit keeps the search from following the whole model.
 _MAX_DEPTH = 8
+_MOST_NUMBERS = 4
+_MOVES = ("broadcast_in_dim", "reshape", "squeeze", "transpose", "slice")
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys([*axes.IDENTITIES, "broadcast_in_dim", "reshape", "squeeze", "transpose"], lambda x: x),
+    **dict.fromkeys([*axes.IDENTITIES, *_MOVES], lambda x: x),
+    "select_n": lambda index, *cases: cases[int(index)],
+    "add": np.add,
+    "sub": np.subtract,
     "neg": np.negative,
     "sqrt": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),
@@ -31,24 +37,55 @@ _ELEMENTWISE = frozenset(
 )
 
 
-def number(value: Value, makers: Mapping[Value, Operation], depth: int = _MAX_DEPTH) -> float | None:
+def number(value: Value, makers: Mapping[Value, Operation]) -> float | None:
     """What every element of a value is, if that follows from constants alone."""
+    found = numbers(value, makers)
+    if found is None or len(found) != 1:
+        return None
+    (only,) = found
+    return only
+
+
+def numbers(value: Value, makers: Mapping[Value, Operation], depth: int = _MAX_DEPTH) -> Set[float] | None:
+    """All that an element of a value can be, if those are a few numbers that follow from constants and booleans."""
+    dtype = value.aval.dtype
+    if dtype == np.bool_:
+        return {0.0, 1.0}
+    is_integer = jnp.issubdtype(dtype, np.integer)
+    if not is_integer and not jnp.issubdtype(dtype, np.floating):
+        return None
     if value.constant is not None:
-        return float(np.asarray(value.constant, value.aval.dtype).item()) if np.size(value.constant) == 1 else None
+        return _few(np.asarray(value.constant, dtype))
     maker = makers.get(value)
     if maker is None or maker.primitive.name not in _ON_NUMBERS or not depth:
         return None
-    operands = [number(operand, makers, depth - 1) for operand in maker.inputs]
-    if None in operands or not jnp.issubdtype(value.aval.dtype, np.floating):
+    choices = []
+    for operand in maker.inputs:
+        found = numbers(operand, makers, depth - 1)
+        if found is None:
+            return None
+        choices.append(found)
+    if maker.primitive.name == "select_n" and maker.inputs[0].aval.dtype != np.bool_:
         return None
     with np.errstate(all="ignore"):
-        return float(np.asarray(_ON_NUMBERS[maker.primitive.name](*operands)).astype(value.aval.dtype))
+        exact = np.array([_ON_NUMBERS[maker.primitive.name](*each) for each in itertools.product(*choices)])
+        rounded = exact.astype(dtype)
+    if is_integer and not np.array_equal(rounded, exact):
+        return None
+    return _few(rounded)
+
+
+def _few(elements: np.ndarray) -> Set[float] | None:
+    distinct = np.unique(elements.astype(np.float64))
+    return set(distinct.tolist()) if 0 < len(distinct) <= _MOST_NUMBERS else None
 
 
 @dataclass(frozen=True)
 class Expression:
     """A mask or a bias, in terms of values that have not yet been broadcast to the shape of the scores."""
 
+    numbers: Set[float] | None
+    """All that its elements can be, if that is known."""
     leaf: Labelled | None = None
     operation: Operation | None = None
     """What computes it from `operands`, element by element, if it is no leaf."""
@@ -84,13 +121,13 @@ class Expression:
 def expression(value: Value, labels: Labels, makers: Mapping[Value, Operation], depth: int = _MAX_DEPTH) -> Expression:
     """A value that is combined with scores which have these labels."""
     labels = axes.long_only(labels, value.shape)
-    whole = Expression(Labelled(value, labels))
+    whole = Expression(numbers(value, makers), Labelled(value, labels))
     maker = makers.get(value)
     if maker is None or not depth:
         return whole
     if maker.primitive.name in _ELEMENTWISE:
         operands = [expression(operand, labels, makers, depth - 1) for operand in maker.inputs]
-        return Expression(operation=maker, operands=operands)
+        return Expression(whole.numbers, operation=maker, operands=operands)
     before = _labels_before(maker, labels)
     return whole if before is None else expression(maker.inputs[0], before, makers, depth - 1)
 
