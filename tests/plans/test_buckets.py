@@ -67,6 +67,15 @@ def test_with_no_flag_no_request_inside_the_bounds_compiles(batching):
     assert 20 <= warm == later <= 28 and result.padding == {"b": "proved", "s": "masked"}
 
 
+def test_nor_does_one_of_many_rows_that_overrides_a_default():
+    inputs = {"x": "f32[b,s]", "scale": "f32[]"}
+    model = jaxship.Model(lambda x, scale: x.sum(1) * scale, inputs=inputs, defaults={"scale": 1})
+    result = jaxship.export(model, "m", buckets={"b": [1, 4], "s": [4, 8]})
+    arrays = [randn(*shape) for shape in [(1, 3), (3, 8), (5, 2), (23, 7)]]
+    requests = [({"x": x, "scale": np.float32(3)}, 3 * x.sum(1)) for x in arrays]
+    assert compiled_shapes(result, requests) == (4, 4)
+
+
 def test_past_the_last_bucket_shapes_grow_with_the_logarithm_of_the_size():
     result = export(jnp.mean, {"x": "f32[n]"}, buckets={"n": [8]})
     sizes = range(9, 2000, 13)

@@ -166,7 +166,7 @@ class _Rows(Analysis[Fact]):
         if name in axes.IDENTITIES:
             return operands
         if name == "concatenate":
-            filled = [fact for value, fact in zip(operation.inputs, operands) if not _is_empty(value)]
+            filled = [fact for value, fact in zip(operation.inputs, operands) if 0 not in value.shape]
             if len(filled) == 1:  # As `jnp.pad` leaves an axis that gets no edge.
                 return filled
         index_fact = self._of_indices(operation, operands)
@@ -308,10 +308,6 @@ def _is_opaque(operation: Operation, result: Value) -> bool:
     if not isinstance(result.aval, jaxprs.ShapedArray):
         return True
     return operation.primitive.name not in axes.RULES and bool(list(jaxprs.nested(operation)))
-
-
-def _is_empty(value: Value) -> bool:
-    return any(isinstance(size, int) and size == 0 for size in value.shape)
 
 
 def _avals(values: Sequence[Value]) -> list[jaxprs.Aval]:

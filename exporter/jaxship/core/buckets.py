@@ -165,6 +165,12 @@ def _couples(constraint: Constraint, request: RequestSpec, padded: Iterable[str]
     return False
 
 
+def step_after(size: int, significant_bits: int = 2) -> int:
+    """The next size that has only this many significant bits. With two, they go as 4, 6, 8, 12 do."""
+    step = 1 << max(size.bit_length() - significant_bits, 0)
+    return (size // step + 1) * step
+
+
 def require_few_warmups(count: int) -> None:
     if count > MAX_WARMUP_RECORDS:
         need = f"these signatures and buckets need {count} warmup requests"

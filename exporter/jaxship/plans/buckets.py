@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from jaxship.analysis.memory import Footprint
 from jaxship.core import RequestSpec, dims
-from jaxship.core.buckets import MAX_SIZE, Buckets
+from jaxship.core.buckets import MAX_SIZE, Buckets, step_after
 from jaxship.lower.compiled import Entry
 
 MOST_SHAPES = 28
@@ -352,6 +352,5 @@ def _steps_past(name: str, tops: Mapping[str, int], sizes: _Sizes) -> Iterator[i
     size = steps.start
     while size < min(sizes.bound(name), steps.start + too_large):
         significant_bits = 2 if size < steps.start + large else 4
-        step = 1 << max(size.bit_length() - significant_bits, 0)
-        size = min((size // step + 1) * step, sizes.bound(name))
+        size = min(step_after(size, significant_bits), sizes.bound(name))
         yield size

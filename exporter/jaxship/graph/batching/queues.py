@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from jaxship.core import Array
+from jaxship.core.buckets import step_after
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,11 @@ class Queues:
     def sizes_alone(self) -> tuple[int, ...]:
         """The numbers of rows for a request that fits no queue.
 
-        It may be long, so past the sizes that every length allows it is padded in small steps, as 4, 6, 8, 12 go.
+        It is longer than any queue takes, so past the sizes that every length allows it is padded in small steps.
         """
-        every_size = set().union(*self.sizes.values())
-        steps = [factor << shift for shift in range(max(every_size).bit_length()) for factor in (2, 3)]
-        between = [size for size in steps if self.common_sizes[-1] < size < max(every_size)]
-        return tuple(sorted(every_size.union(between)))
+        sizes = set().union(*self.sizes.values())
+        size = self.common_sizes[-1]
+        while size < max(sizes):
+            sizes.add(size)
+            size = step_after(size)
+        return tuple(sorted(sizes))

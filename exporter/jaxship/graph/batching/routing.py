@@ -1,13 +1,15 @@
 """The way of one request through a batched signature. It is checked, and padded in length, before it meets another.
 
-    is lone, or fits no queue ---------------------> the module, on the whole request
-    has rows for several batches ------------------> the module, in chunks
+    fits no queue ---------------------------------> the module, on the whole request
+    fits one batch, and is lone or may not queue --> the module, on the whole request
+    has very many rows, or may not queue ----------> the module, in chunks
     otherwise --> its queue --> its rows are there -> done
                             \\-> they are not ------> the module, in chunks
 
 A request is lone if it arrives after the one before it has been answered, so that it would share a batch with nobody.
-It fits no queue if a length is past the last bucket, or if an input that has no rows differs from its default.
-The first requests after a load are warmup's, and each runs alone; `formats.early_requests` says why.
+It fits no queue if a length is past the last bucket.
+It may not queue if an input that has no rows differs from its default, or if it is among the first after a load.
+Those are warmup's; `formats.early_requests` says why each runs alone.
 Its rows are not there if their batch was cancelled, or has failed. Only the batch's last request may then fail too.
 
 A node does not run if one of its inputs is on a branch that was not taken, so it is enough to switch one input of each
@@ -53,8 +55,6 @@ class Router:
         self._limit = limit
         self._answers = Answers(calls.callee.name, step=min(sizes[-1] for sizes in queues.sizes.values()))
         self._first_ticket = self._answers.draw_ticket(self._host)
-        is_early = self._answers.is_among_the_first(self._first_ticket, queues.early_requests)
-        self._may_queue = ~early_requests.marked(is_early, name)
 
         self._length_buckets = buckets.without(queues.dimension)
         self._lengths = request.padded(self._length_buckets)
@@ -62,19 +62,19 @@ class Router:
         self._rows = [request.pad(each, self._lengths, self._length_buckets, on_host=True) for each in with_rows]
         self._shared = [each for each in arguments if each.default is not None]
         self._defaults = [self._host.constant(each.default) for each in self._shared]
+        self._may_queue = self._with_every_default(~self._is_early())
 
     def results(self, specs: Sequence[TensorSpec]) -> list[Tensor]:
         """Each result from whichever branch the request took, trimmed to its true `specs`."""
         shapes = self._request.shapes
         count = shapes.scalar(shapes.solved[self._queues.dimension]).after(*self._request.checks)
-        is_lone = self._is_lone(count)
-        if self._queues.lengths or self._queues.shared:
-            fits = self._fits() & ~is_lone
-            counts = count.switch(fits.reduce("Any"))
-            branches = [*self._when_it_fits(counts.then, fits), self._when_it_does_not(counts.otherwise)]
-        else:
-            counts = count.switch(is_lone | (~self._may_queue & self._fits_one_batch(count)))
-            branches = [*self._when_it_fits(counts.otherwise, None), self._when_it_does_not(counts.then)]
+        runs_whole = (self._is_lone() | ~self._may_queue) & (count <= self._queues.common_sizes[-1])
+        fits = None
+        if self._queues.lengths:
+            fits = self._fits()
+            runs_whole = runs_whole | ~fits.reduce("Any")
+        counts = count.switch(runs_whole)
+        branches = [*self._in_batches(counts.otherwise, fits), self._whole(counts.then)]
         trimmed = []
         for spec, *each in zip(specs, *branches):
             merged = self._host.merge(each)
@@ -82,34 +82,38 @@ class Router:
         trimmed[0] = trimmed[0].after(self._answers.note_answered(self._first_ticket, [trimmed[0].node]))
         return trimmed
 
-    def _is_lone(self, count: Tensor) -> Tensor:
-        """Whether the request has nobody to share a batch with. Warmup's second round goes to the queues anyway."""
-        is_warmup = self._answers.is_among_the_first(self._first_ticket, 2 * self._queues.early_requests)
-        return self._answers.is_idle(self._first_ticket) & ~is_warmup & self._fits_one_batch(count)
+    def _is_early(self) -> Tensor:
+        is_early = self._answers.is_among_the_first(self._first_ticket, self._queues.early_requests)
+        return early_requests.marked(is_early, self._name)
 
-    def _fits_one_batch(self, count: Tensor) -> Tensor:
-        return count <= self._queues.common_sizes[-1]
-
-    def _fits(self) -> Tensor:
-        """For each queue, whether the request belongs in it."""
-        own = self._request.shapes.vector([self._lengths[key] for key in self._queues.lengths])
-        table = np.array(list(self._queues.sizes), INT).reshape(len(self._queues.sizes), len(self._queues.lengths))
-        fits = own.equals(table).reduce("All", 1) & self._may_queue
+    def _with_every_default(self, condition: Tensor) -> Tensor:
+        """Whether a condition holds, and each input that has no rows is its default."""
         for given, default in zip(self._shared, self._defaults):
             checked = given.tensor.after(*self._request.checks)  # Or a wrong shape would get another message.
-            fits = fits & checked.equals(default).reduce("All", range(len(given.spec.dims)))
-        return fits
+            condition = condition & checked.equals(default).reduce("All", range(len(given.spec.dims)))
+        return condition
 
-    def _when_it_fits(self, count: Tensor, fits: Tensor | None) -> list[list[Tensor]]:
+    def _is_lone(self) -> Tensor:
+        """Whether the request has nobody to share a batch with. Warmup's second round goes to the queues anyway."""
+        is_warmup = self._answers.is_among_the_first(self._first_ticket, 2 * self._queues.early_requests)
+        return self._answers.is_idle(self._first_ticket) & ~is_warmup
+
+    def _fits(self) -> Tensor:
+        """For each queue, whether it is for the request's lengths."""
+        own = self._request.shapes.vector([self._lengths[key] for key in self._queues.lengths])
+        table = np.array(list(self._queues.sizes), INT)
+        return own.equals(table).reduce("All", 1)
+
+    def _in_batches(self, count: Tensor, fits: Tensor | None) -> list[list[Tensor]]:
         """The results from the queue, and those from chunks. Only one of the two is computed."""
-        few_rows = count.switch((count <= self._answers.most_rows) & self._may_queue)
-        first_ticket = self._wait_in_queue(few_rows.then, fits)
+        queued = count.switch((count <= self._answers.most_rows) & self._may_queue)
+        first_ticket = self._wait_in_queue(queued.then, fits)
         empty_results = [self._without_rows(spec) for spec in self._calls.callee.results]
         collected, found = self._answers.collect(first_ticket, empty_results)
         complete = found.equals(count)
 
-        left = self._host.merge([few_rows.otherwise, count.switch(complete).otherwise])
-        inputs = [*self._rows, *self._defaults]
+        left = self._host.merge([queued.otherwise, count.switch(complete).otherwise])
+        inputs = self._rows + [each.tensor for each in self._shared]
         chunked = self._calls.call_in_chunks(f"{self._name}/chunks", left, inputs, self._batch_sizes(fits))
         return [[result.switch(complete).then for result in collected], chunked]
 
@@ -152,7 +156,7 @@ class Router:
         shape = shapes.vector(sizes).after(*self._request.checks)
         return self._host.full(shape, np.zeros((), spec.dtype))
 
-    def _when_it_does_not(self, count: Tensor) -> list[Tensor]:
+    def _whole(self, count: Tensor) -> list[Tensor]:
         """The results of the request alone, with its rows padded to a bucket."""
         request = self._request
         batch = self._queues.dimension
