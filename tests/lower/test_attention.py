@@ -181,6 +181,10 @@ def test_jaxs_own_call_is_refused_where_the_release_lacks_one_of_its_fields(monk
 def test_attention_that_was_fused_unasked_is_not_moved_to_an_image_that_cannot_run_it():
     result = export(lambda x: jax.nn.dot_product_attention(x, x, x), {"x": "bf16[b,4,2,8]"}, target="tf-2.20")
     assert "fused_attention" in result.passes
-    with pytest.raises(jaxship.JaxshipError, match=r"has fused attention, which tensorflow/serving:2\.18.*gpu cannot"):
+    verdict = jaxship.check(result, target="tf-2.18")
+    assert (verdict.problems[0].kind, verdict.problems[0].oldest_target) == ("old_cudnn", "tf-2.20")
+    assert not verdict.retarget_would_mend
+    assert "old_cudnn" not in [each.kind for each in jaxship.check(result, target="tf-2.18", platforms="cpu").problems]
+    with pytest.raises(jaxship.Refusal, match=r"attention, in tensorflow/serving:2\.18.*gpu, needs cuDNN 9"):
         jaxship.retarget(result, "out", target="tf-2.18")
     assert jaxship.retarget(result, "out", target="tf-2.21").path

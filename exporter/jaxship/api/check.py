@@ -34,7 +34,7 @@ def check(path: PathLike, *, target: str | None = None, platforms: str | Sequenc
 
 def _judge_saved_model(model: SavedModel, target: Target, platforms: Sequence[str]) -> Verdict:
     # Retargeting can remove queues and rewrite modules. It cannot mend the rest of the graph, or a damaged file.
-    unmendable = graph.problems(model, target)
+    unmendable = graph.problems(model, target, platforms)
     if not unmendable:
         unmendable = [problem("broken_model", name) for name in model.damaged_files()]
     queues = graph.batching_problems(model, target)

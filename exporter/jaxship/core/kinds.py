@@ -44,6 +44,10 @@ KINDS = {
         "is a GPU kernel that this release would load, and then fail to run",
         "name a newer target, or export with --attention portable and no --disable-check, for plain operations",
     ),
+    "old_cudnn": Kind(
+        "needs cuDNN 9, which that image lacks",
+        "export the model again for this target, with --attention fused if your own image has cuDNN 9",
+    ),
     "several_devices": Kind(
         "needs several devices, and a served model runs on one",
         "export the JAX function with jaxship, which runs shard_map and pmap on one device",

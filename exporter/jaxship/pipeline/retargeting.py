@@ -21,7 +21,7 @@ from jaxship.pipeline.publishing import Artifact, Release
 from jaxship.pipeline.replies import Rewritten
 from jaxship.runtime.process import Runtime, RuntimeFailure
 from jaxship.verification import accepted_requests, replay
-from jaxship_versions import Settings, Target, find_target
+from jaxship_versions import Settings, Target
 
 # The first two are written anew. The fingerprint holds hashes of the graph that is replaced.
 _NOT_COPIED = (layout.GRAPH, layout.MANIFEST, "fingerprint.pb")
@@ -52,23 +52,7 @@ def rewrite(source: SavedModel, settings: Settings, notify: Notify) -> Rewritten
     damaged = source.damaged_files()
     if damaged:
         raise JaxshipError(f"{source.folder} does not match its manifest: {', '.join(damaged)}")
-    rewritten = rewrite_modules(source.folder, settings, notify, graph.problems(source, settings.target))
-    _require_an_image_for_attention(source, settings)
-    return rewritten
-
-
-def _require_an_image_for_attention(source: SavedModel, settings: Settings) -> None:
-    """Attention is fused unasked where the official image can run it. Moving the model must not lose that image."""
-    if source.manifest is None or not stored.has_fused_attention(source):
-        return
-    image = settings.target.image
-    old_image = find_target(source.manifest.target).image
-    if old_image.runs_cudnn_attention and image.exists and not image.runs_cudnn_attention:
-        raise JaxshipError(
-            f"{source.folder} has fused attention, which {image.name(gpu=True)} cannot run",
-            detail=f"that image has cuDNN {image.cudnn}",
-            fix=f"export it again for {settings.target.name}, with --attention fused if your own image has cuDNN 9",
-        )
+    return rewrite_modules(source.folder, settings, notify, graph.problems(source, settings.target))
 
 
 def rewrite_modules(path: Path, settings: Settings, notify: Notify, known: Sequence[Problem] = ()) -> Rewritten:

@@ -6,11 +6,14 @@ from jaxship.core.problems import Problem, problem
 from jaxship.formats import SavedModel, batch_function, object_graph, stored
 from jaxship.formats.wire_pb2 import NodeDef
 from jaxship.hlo.gate import tensorflow_ops
-from jaxship_versions import Target
+from jaxship_versions import Target, find_target
 
 
-def problems(model: SavedModel, target: Target) -> list[Problem]:
-    """The problems of the files, and of the TensorFlow ops that loading and serving run."""
+def problems(model: SavedModel, target: Target, platforms: Sequence[str] = ()) -> list[Problem]:
+    """The problems of the files, of the TensorFlow ops that loading and serving run, and of the server's image.
+
+    `platforms` are those that the model will be served on, if not all of its own.
+    """
     graph = model.meta.graph_def
     found = [problem("broken_model", name) for name in model.missing_files()]
     entries = [function.definition.signature.name for function in object_graph.functions(model).values()]
@@ -32,6 +35,8 @@ def problems(model: SavedModel, target: Target) -> list[Problem]:
         found.append(problem("broken_model", f"node {name!r}"))
     for name in _missing_functions(nodes, functions):
         found.append(problem("broken_model", f"function {name!r}"))
+    if not platforms or "cuda" in platforms:
+        found += _attention_problems(model, target)
     return found + tensorflow_ops.problems(nodes, functions, target)
 
 
@@ -40,6 +45,17 @@ def batching_problems(model: SavedModel, target: Target) -> list[Problem]:
     if batch_function.guarded_queues(model.meta.graph_def) and not target.safe_batching:
         return [problem("batching", "batching in the graph", lambda candidate: candidate.safe_batching)]
     return []
+
+
+def _attention_problems(model: SavedModel, target: Target) -> list[Problem]:
+    """Attention is fused unasked where the official image can run it, so the model relies on such an image."""
+    image = target.image
+    if model.manifest is None or not image.exists or image.runs_cudnn_attention:
+        return []
+    if not stored.has_fused_attention(model) or not find_target(model.manifest.target).image.runs_cudnn_attention:
+        return []
+    subject = f"fused attention, in {image.name(gpu=True)},"
+    return [problem("old_cudnn", subject, lambda other: other.image.runs_cudnn_attention)]
 
 
 def _missing_nodes(model: SavedModel) -> list[str]:
