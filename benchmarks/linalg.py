@@ -17,7 +17,7 @@ from benchmarks import measure
 from jaxship.formats import SavedModel
 from tools import docs
 from tools.conformance import sharded
-from tools.gpu import standalone
+from tools.gpu.standalone import under_jax
 
 SHAPES = (256, 16, 16), (128, 128), (512, 512)
 FACTORIZATIONS = ("cholesky", "lu", "solve", "qr", "eigh", "svd")
@@ -30,7 +30,7 @@ def matrix(name: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def model(name: str, shape: tuple[int, ...]) -> jaxship.Model:
-    return jaxship.Model(functools.partial(standalone.factored, name), inputs={"x": f"f32{list(shape)}"})
+    return jaxship.Model(functools.partial(under_jax.factored, name), inputs={"x": f"f32{list(shape)}"})
 
 
 def factorizations(target: str, setup: measure.Setup, names: list[str]) -> Iterator[list[str]]:

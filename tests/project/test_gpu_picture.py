@@ -50,8 +50,9 @@ def test_a_bundle_runs_elsewhere_and_tells_right_from_wrong_from_late():
     assert {name: found["status"] for name, found in result["rewrites"].items()} == expected
     assert (done.returncode, result["ok"], result["device"]) == (1, False, "CPU")
     assert result["counts"]["linalg"] == {"right": 2}
-    (row,) = result["kernels"].values()
-    assert row["status"] == "right" and row["ratio"] == row["fused"]["ms"] / row["portable"]["ms"]
+    assert result["counts"]["kernels"] == {"right": 2}
+    for row in result["kernels"].values():
+        assert row["ratio"] == row["fused"]["ms"] / row["portable"]["ms"]
 
 
 @pytest.mark.slow

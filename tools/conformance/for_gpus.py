@@ -28,6 +28,8 @@ _MASKS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "lengths": lambda q: {"query_seq_lengths": jnp.arange(q.shape[0]) + 9, "is_causal": True},
     "mask": lambda q: {"mask": (jnp.arange(q.shape[1]) % 3 > 0)[None, None, None]},
     "bias": lambda q: {"bias": q[:1, :, :, :1].transpose(0, 2, 3, 1)},
+    "empty_rows": lambda q: {"mask": (jnp.arange(q.shape[1]) % 3 > 0)[None, None, :, None]},
+    "large_bias": lambda q: {"bias": jnp.full((1, 1, 1, q.shape[1]), -(2.0**23))},
     "window": lambda q: {"local_window_size": (7, 0)},
 }
 

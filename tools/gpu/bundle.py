@@ -10,6 +10,7 @@ import numpy as np
 
 import jaxship
 import jaxship_versions
+import tools
 from jaxship.core import DEFAULT_SIGNATURE, dtypes
 from jaxship.core.compare import Tolerances
 from jaxship.formats import SavedModel, layout, stored
@@ -17,29 +18,35 @@ from jaxship.formats.graph import HOST
 from jaxship.runtime import branches
 from jaxship_versions import Target
 from tools.conformance.case import Arrays
-from tools.gpu import standalone
 
+_PROGRAM = Path(__file__).with_name("standalone")
 _CARRIED = {
     jaxship: [f"runtime/{name}.py" for name in ("child", "driver", "gpu", "worker")],
     jaxship_versions: ["errors.py"],
+    tools: [f"gpu/standalone/{path.name}" for path in _PROGRAM.glob("[!_]*.py")],
 }
 
 
 class Bundle:
+    """A bundle that is being written."""
+
     def __init__(self, folder: Path, target: Target, device: str) -> None:
-        self.folder, self.target, self.device, self._count = folder, target, device, 0
+        self.folder = folder
+        self.target = target
+        self.device = device
+        self._count = 0
         folder.mkdir(parents=True)
-        shutil.copy(standalone.__file__, folder / "__main__.py")
+        shutil.copy(_PROGRAM / "__main__.py", folder)
         for package, names in _CARRIED.items():
             for name in names:
                 copy = folder / package.__name__ / name
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(Path(package.__file__).parent / name, copy)
-                for parent in (copy.parent, folder / package.__name__):
-                    (parent / "__init__.py").touch()
+                for parent in Path(name).parents:
+                    (folder / package.__name__ / parent / "__init__.py").touch()
 
     def path(self, suffix: str = "") -> Path:
-        """A new one."""
+        """A path in the bundle that nothing has yet."""
         self._count += 1
         return self.folder / f"{self._count}{suffix}"
 

@@ -20,8 +20,8 @@ from jaxship.core.compare import Tolerance
 from jaxship.formats import SavedModel, layout
 from tools.conformance import for_gpus, runner, selection
 from tools.conformance.case import Arrays, Case
-from tools.gpu import standalone
 from tools.gpu.bundle import Bundle
+from tools.gpu.standalone import under_jax
 
 Entries = Iterator[tuple[str, dict[str, Any]]]
 
@@ -41,6 +41,7 @@ _SMALLER = {"BERT-base": "BERT-tiny"}
 _MOST_ON_A_CPU = (2, 16)
 _PADDED_SIZE = (1, 20)
 _BUCKETS_UNDER_LOAD = {"b": [1, 8, 32], "s": [16, 32]}
+_BUCKETS_TO_WARM = {"b": [1], "s": [8, 16, 32]}
 _FLOAT32 = Tolerance.of([np.dtype(np.float32)])
 _BFLOAT16 = Tolerance.of([np.dtype(jnp.bfloat16)])
 _EIGHT_BITS = Tolerance.of([np.dtype(jnp.float8_e4m3fn)])
@@ -159,6 +160,15 @@ def _under_load(subject: Subject, peer: dict[str, Any], bundle: Bundle) -> dict[
     }
 
 
+def after_warmup(subject: Subject, bundle: Bundle) -> dict[str, Any]:
+    """A model without queues, whose second round of warmup is there for CUDA graphs alone."""
+    saved = subject.saved(buckets=_BUCKETS_TO_WARM, batching=False)
+    requests = [_request(bundle, probe.inputs, {}) for probe in saved.records(layout.WARMUP)]
+    shapes = len(requests) // 2
+    rounds = [requests[:shapes], requests[shapes:]]
+    return {"model": bundle.model(saved), "rounds": rounds, "request": subject.request(subject.sizes[0], {})}
+
+
 def algorithms(bundle: Bundle, width: int) -> Entries:
     """Each beside the same products at default precision, and beside `jax.jit` where the other machine has it."""
     weight = np.random.default_rng(0).standard_normal((width, width), np.float32) / np.float32(width**0.5)
@@ -166,7 +176,7 @@ def algorithms(bundle: Bundle, width: int) -> Entries:
     answer = {"y": functools.reduce(np.matmul, [weight] * 4, weight[0])}
 
     def exported(algorithm: str) -> dict[str, Any]:
-        model = jaxship.Model(functools.partial(standalone.products, algorithm), weight, {"x": f"f32[{width}]"})
+        model = jaxship.Model(functools.partial(under_jax.products, algorithm), weight, {"x": f"f32[{width}]"})
         return bundle.model(SavedModel(jaxship.export(model, bundle.path(), target=bundle.target.name)))
 
     default = exported("default")
@@ -195,18 +205,22 @@ def factorizations(bundle: Bundle, shapes: Iterable[tuple[int, ...]]) -> Entries
 
 
 def attention(bundle: Bundle, length: int) -> Entries:
-    def attend(x: Any) -> Any:
-        q = jnp.sin(x[:, None, None, None] + jnp.arange(length * 16 * 64.0).reshape(length, 16, 64)).astype(
-            jnp.bfloat16
-        )
-        return {"y": jax.nn.dot_product_attention(q, q, q, implementation="cudnn").astype(np.float32).max(1)}
+    """Fused over plain: with no bias, and with one that the module has to check for each request."""
 
-    model, inputs = jaxship.Model(attend, inputs={"x": "f32[4]"}), {"x": np.arange(4, dtype=np.float32)}
-    each = {
-        how: bundle.model(SavedModel(jaxship.export(model, bundle.path(), target=bundle.target.name, attention=how)))
-        for how in ("fused", "portable")
-    }
-    with standing_in():
-        answer = jax.jit(attend)(inputs["x"])
-    request = _request(bundle, inputs, answer, _BFLOAT16)
-    yield f"attention 4x{length}x16x64", {"request": request, "models": each}
+    def attend(is_biased: bool, x: Any) -> Any:
+        angles = x[:, None, None, None] + jnp.arange(length * 16 * 64.0).reshape(length, 16, 64)
+        q = jnp.sin(angles).astype(jnp.bfloat16)
+        bias = q[:, None, None, :, 0, 0] if is_biased else None
+        return {"y": jax.nn.dot_product_attention(q, q, q, bias, implementation="cudnn").astype(np.float32).max(1)}
+
+    inputs = {"x": np.arange(4, dtype=np.float32)}
+    for label, is_biased in (("attention", False), ("attention with a bias", True)):
+        model = jaxship.Model(functools.partial(attend, is_biased), inputs={"x": "f32[4]"})
+        exported = {}
+        for how in ("fused", "portable"):
+            result = jaxship.export(model, bundle.path(), target=bundle.target.name, attention=how)
+            exported[how] = bundle.model(SavedModel(result))
+        with standing_in():
+            answer = jax.jit(model.fn)(inputs["x"])
+        request = _request(bundle, inputs, answer, _BFLOAT16)
+        yield f"{label} 4x{length}x16x64", {"request": request, "models": exported}

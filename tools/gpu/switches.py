@@ -48,6 +48,7 @@ def rows(names: list[str], bundle: Bundle, scratch: Path, *, random_weights: boo
             model = subject.exported()
             pair = {"on": model, "off": model | {"without_flags": True}}
             yield f"xla_flags, {subject.label(size)}", {"request": subject.request(size, {}), "models": pair}
+            yield f"second round of warmup, {subject.name}", parts.after_warmup(subject, bundle)
 
 
 def _without(label: str, switch: Switch, subject: parts.Subject) -> dict[str, Any]:
