@@ -159,3 +159,11 @@ def test_equinox_with_a_fixed_batch_of_the_feature_size_and_a_scalar():
 
     result = export(Scaled(randn(4, 4, seed=1)), {"x": "f32[4,4]", "scale": "f32[]"})
     assert_close(call(result, x=X[:4], scale=np.float32(2)), 2 * X[:4] @ randn(4, 4, seed=1).T)
+
+
+def test_the_arrays_of_a_partitioned_equinox_model_with_dropout_are_parameters():
+    model = eqx.nn.inference_mode(eqx.nn.MultiheadAttention(2, 4, dropout_p=0.5, key=jax.random.key(0)))
+    arrays, rest = eqx.partition(model, eqx.is_array)
+    x = randn(3, 4)
+    result = export(lambda arrays, x: eqx.combine(arrays, rest)(x, x, x), {"x": "f32[3,4]"}, arrays)
+    assert_close(call(result, x=x), model(x, x, x))

@@ -16,6 +16,8 @@ from jaxship.core import Notify
 
 
 def adapt(model: Any, notify: Notify, _native: bool = True) -> Adapted:
+    if _lacks_its_flags(model):
+        return Adapted(model, lambda weights, action, _watch, _at: action(weights))
     inferring = equinox.nn.inference_mode(model)
     if any(old is False and new is True for old, new in zip(jax.tree.leaves(model), jax.tree.leaves(inferring))):
         notify(adapted.TRAINING_MODE)
@@ -24,6 +26,12 @@ def adapt(model: Any, notify: Notify, _native: bool = True) -> Adapted:
         return action(adapted.inferring(copy.copy(weights), notify))
 
     return Adapted(inferring, use)
+
+
+def _lacks_its_flags(model: Any) -> bool:
+    """Whether `partition` has left None in place of a flag. Such a half is no model until the function combines it."""
+    leaves = jax.tree.leaves_with_path(model, is_leaf=lambda leaf: leaf is None)
+    return any(leaf is None and path[-1:] == (jax.tree_util.GetAttrKey("inference"),) for path, leaf in leaves)
 
 
 def bind(model: Any, method: str, params: Any, notify: Notify, _native: bool) -> Bound:
