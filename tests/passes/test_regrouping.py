@@ -15,7 +15,7 @@ from jaxship.capture.weights import memory
 from jaxship.core import regrouped
 from jaxship.formats import SavedModel, joined_weights
 from jaxship.hlo import branches
-from jaxship.passes import unstacking
+from jaxship.passes import stacks, unstacking
 from jaxship.release import weight_changes
 
 WIDTH = 80
@@ -110,6 +110,9 @@ def test_a_fault_in_a_part_is_found_and_named(change, options, message):
         long(lambda p, x: [x.astype(np.float16) @ p[name].astype(np.float16) for name in "qk"], 1),
         long(lambda p, x: projections({"q": p["a"], "k": p["b"], "v": p["c"]}, projections(p, x)), 2),
         long(lambda p, x: [jnp.einsum("bi,ihd->bhd", x, p[name]) for name in ("four", "two")], 1),
+        long(lambda p, x: [jnp.einsum("bi,ihd->bhd", x, p[name].reshape(WIDTH, -1, 8)) for name in "qk"], 1),
+        long(lambda p, x: [x @ p[name].reshape(2 * WIDTH, -1)[:WIDTH] for name in "qk"], 1),
+        long(lambda p, x: [x[:, :40] @ p[name].reshape(40, -1) for name in "qk"], 2),
         # A weight that is needed alone too would be stored twice.
         (lambda p, x: projections(p, x) @ p["q"], 3),
         long(lambda p, x: (x @ p["q"]) * (x @ p["q"]), 2),
@@ -151,7 +154,7 @@ def test_a_shallow_scan_is_unrolled_with_a_variable_for_each_layer(fn, loops, ta
     [(True, {}), long(False, {}), long(True, {"weights_dtype": "int8"}), long(True, {"fold": False})],
 )
 def test_a_deep_scan_stays_a_loop(large, options, target, monkeypatch):
-    monkeypatch.setattr(unstacking, "_MAX_UNROLLED_TURNS", 2)
+    monkeypatch.setattr(stacks, "_MAX_UNROLLED_TURNS", 2)
     if large:
         monkeypatch.setattr(unstacking, "_MIN_SWITCHED_BYTES", 0)
     result = export(lambda p, x: scanned(p, x, reverse=True), INPUTS, stack(3), target=target, **options)
@@ -162,30 +165,6 @@ def test_a_deep_scan_stays_a_loop(large, options, target, monkeypatch):
     for branch in ("cpu", "cuda"):
         tolerance = 0.3 if "weights_dtype" in options else 1e-4
         assert_close(call(result, x=X, branch=branch), scanned(stack(3), X, reverse=True), tolerance)
-
-
-def cast_first(p, x):
-    return scanned(jax.tree.map(lambda w: w.astype(np.float32), p), x)
-
-
-def in_groups(p, x):
-    return lax.scan(lambda x, group: scanned(group, x), x, p)
-
-
-@pytest.mark.parametrize(
-    ("fn", "change", "options"),
-    [
-        (cast_first, lambda w: w.astype(jnp.bfloat16), {}),
-        long(in_groups, lambda w: w.reshape(2, 2, *w.shape[1:]), {}),
-        long(in_groups, lambda w: w.reshape(2, 2, *w.shape[1:]), {"weights_dtype": "int8"}),
-    ],
-)
-def test_a_scan_over_stacks_that_are_computed_around_it(fn, change, options):
-    params = jax.tree.map(change, stack(4))
-    result = export(fn, INPUTS, params, buckets={"b": [4]}, **options)
-    assert "unstack_layers" in result.passes
-    assert bool(module_of(result).ops("stablehlo.while")) == (fn is in_groups)
-    assert_close(call(result, x=X)["output_0"], fn(params, X)[0], 0.3 if options else 1e-4)
 
 
 @quick

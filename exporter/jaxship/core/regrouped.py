@@ -1,4 +1,4 @@
-"""Sources that regroup the values of others: several weights as one, or a stack as a weight for each layer."""
+"""Sources that regroup the values of others: several weights as one, or a stack rearranged or split into layers."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxship.core.dtypes import Array
-from jaxship.core.sources import CHUNK_BYTES, Source, pieces
+from jaxship.core.sources import CHUNK_BYTES, Source, array_chunks, boxes, pieces
+
+# Layers that do not lie one after another are gathered this much at a time, with one reading of their stack for each.
+_GATHERED_BYTES = 2**26
 
 
 class Place(NamedTuple):
@@ -80,6 +83,56 @@ class Joined(Source):
         for row in range(self._rows):
             for reader in readers:
                 yield from reader.row(row)
+
+
+class Run(Source):
+    """Consecutive elements of another weight, from `start` on, in a shape of their own."""
+
+    def __init__(self, name: str, source: Source, shape: tuple[int, ...], *, start: int) -> None:
+        super().__init__(name, shape, source.dtype)
+        self._source = source
+        self._start = start
+
+    def chunks(self) -> Iterator[Array]:
+        stop = self._start + math.prod(self.shape)
+        position = 0
+        for chunk in self._source.chunks():
+            wanted = chunk.reshape(-1)[max(self._start - position, 0) : max(stop - position, 0)]
+            position += chunk.size
+            if wanted.size:
+                yield wanted
+
+
+class Restacked(Source):
+    """A weight with the axis of its layers moved to the front, and with those in reverse order if asked."""
+
+    def __init__(self, name: str, source: Source, *, axis: int, reverse: bool = False) -> None:
+        others = source.shape[:axis] + source.shape[axis + 1 :]
+        super().__init__(name, (source.shape[axis], *others), source.dtype)
+        self._source = source
+        self._axis = axis
+        self._step = -1 if reverse else 1
+
+    def chunks(self) -> Iterator[Array]:
+        count = self.shape[0]
+        at_once = max(1, _GATHERED_BYTES // (self.nbytes // count))
+        for first in range(0, count, at_once)[:: self._step]:
+            yield from array_chunks(self._gathered(range(first, min(first + at_once, count)))[:: self._step])
+
+    def _gathered(self, wanted: range) -> Array:
+        """Some consecutive layers."""
+        gathered = np.empty((len(wanted), *self.shape[1:]), self.dtype)
+        places = list(boxes(self._source.shape, self.dtype.itemsize, CHUNK_BYTES))
+        shapes = [tuple(span.stop - span.start for span in box) for box in places]
+        for box, piece in zip(places, pieces(self._source, shapes), strict=True):
+            held = box[self._axis]
+            start = max(held.start, wanted.start)
+            stop = min(held.stop, wanted.stop)
+            if start < stop:
+                within = box[: self._axis] + box[self._axis + 1 :]
+                found = np.moveaxis(piece, self._axis, 0)[start - held.start : stop - held.start]
+                gathered[start - wanted.start : stop - wanted.start, *within] = found
+        return gathered
 
 
 class Layer(Source):

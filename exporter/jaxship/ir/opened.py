@@ -24,8 +24,12 @@ ROW = jaxprs.Primitive("row")
 """The current row of its operand. Its parameter `of` is the `Scan` whose turns it follows."""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Scan:
     """The identity of an open scan, which stays the same while passes rebuild the operation."""
+
+    copies: int = 1
+    """How many such scans the program has, because those around it were unrolled."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,10 +21,12 @@ from jaxship.jax_compat import jaxprs
 from jaxship.passes import (
     attention,
     bfloat16_products,
+    blocks,
     closing,
     folding,
     highest_precision,
     hosting,
+    indexing,
     joining,
     layouts,
     masking,
@@ -33,8 +35,10 @@ from jaxship.passes import (
     opening,
     packing,
     quantizing,
+    restacking,
     swapping,
     transposes,
+    unsharding,
     unstacking,
     variables,
     widening,
@@ -44,11 +48,15 @@ from jaxship.passes.variables import Variable
 
 PASSES: tuple[Pass, ...] = (
     # Passes over operations come first, so that what they do to weights is folded.
+    unsharding.PASS,
+    indexing.PASS,
     highest_precision.PASS,
     bfloat16_products.PASS,
     attention.PASS,
     # Between opening and closing, a pass can follow a weight into loops and branches.
     opening.PASS,
+    restacking.PASS,
+    blocks.PASS,
     layouts.PASS,
     folding.PASS,
     transposes.PASS,

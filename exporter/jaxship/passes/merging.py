@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -109,6 +110,9 @@ class _Merging:
             fits = value.source.nbytes and dtypes.in_tensorflow(value.source.dtype)
             return (value.source.dtype, other_sizes) if fits and value.source not in self._excluded else None
         maker = makers.get(value)
+        if maker is not None and _reshapes_from(maker, axis):
+            form = self._form(maker.inputs[0], axis, makers)
+            return None if form is None else (maker.primitive, other_sizes, form)
         if maker is None or maker.primitive.name not in _RESTORING:
             return None
         # A scan takes its stacks from around it, and the joined weight is computed beside its product.
@@ -160,8 +164,19 @@ class _Merging:
         operands = [self._join(column, inner_axis, makers, operations) for column in columns]
         shape = list(values[0].shape)
         shape[axis] = sum(value.shape[axis] for value in values)
+        if maker.primitive is lax.reshape_p:
+            maker = dataclasses.replace(maker, params=maker.params | {"new_sizes": tuple(shape)})
         operations.append(builder.like(maker, operands, shape))
         return operations[-1].outputs[0]
+
+
+def _reshapes_from(operation: Operation, axis: int) -> bool:
+    """Whether an operation reshapes only the axes from this one on, as when columns are divided into heads."""
+    if operation.primitive is not lax.reshape_p or operation.params["dimensions"] is not None:
+        return False
+    before = operation.inputs[0].shape
+    after = operation.outputs[0].shape
+    return len(before) > axis and before[:axis] == after[:axis]
 
 
 def _weight(product: Operation) -> Value:

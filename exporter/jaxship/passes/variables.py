@@ -43,10 +43,11 @@ def plan(program: Program, before_regrouping: Program) -> dict[Source, Variable]
     nested = program.nested_weights()
     names = _Names()
     regions = list(before_regrouping.regions.values())
+    origins = set(before_regrouping.sources())
 
     def variable(source: Source, stored: Source) -> Variable:
         name = names.take(program.weight_name(source))
-        origin = source.stack if isinstance(source, Layer) else source
+        origin = source.stack if isinstance(source, Layer) and source not in origins else source
         if not isinstance(stored, Joined):
             return Variable(name, stored, source.dtype, origin, regions)
         parts = []

@@ -73,20 +73,27 @@ def _stacked_as(weights: Mapping[str, _Weight], others: Mapping[str, _Weight]) -
     names_by_stack = defaultdict(list)
     for name in weights:
         layer = _LAYER.fullmatch(name)
-        if layer and name not in others and layer["stack"] in others and layer["stack"] not in weights:
+        if layer and name not in others and _is_part_of(layer["stack"], others) and layer["stack"] not in weights:
             names_by_stack[layer["stack"]].append(name)
     result = dict(weights)
     for stack, names in names_by_stack.items():
         if len({weights[name].type for name in names}) == 1:
             result[stack] = _stack([result.pop(name) for name in names])
-    return dict(sorted(result.items()))
+    result = dict(sorted(result.items()))
+    return result if result.keys() == weights.keys() else _stacked_as(result, others)
+
+
+def _is_part_of(name: str, weights: Mapping[str, _Weight]) -> bool:
+    """Whether a name is that of a weight, or of a block of its layers."""
+    layer = _LAYER.fullmatch(name)
+    return name in weights or (layer is not None and _is_part_of(layer["stack"], weights))
 
 
 def _stack(layers: Sequence[_Weight]) -> _Weight:
     crc = 0
     for layer in layers:
         crc = checksum.joined(crc, checksum.unmask(layer.crc32c), layer.bytes)
-    pieces = [layer.pieces[0] for layer in layers]
+    pieces = [piece for layer in layers for piece in layer.pieces]
     return _Weight((len(layers), *layers[0].shape), checksum.mask(crc), pieces)
 
 
