@@ -53,6 +53,15 @@ def with_own_gradient(p, x, n):
         (lambda p, x, n: jnp.concatenate([x[:, 4:], n[:, 4:]], 1) @ p["a"], ["f32>f32"]),
         (lambda p, x, n: x @ (jnp.arange(64.0).reshape(8, 8) + 1000), ["f32>f32"]),
         (lambda p, x, n: lax.scan(lambda _, row: (None, row @ p["a"]), None, n + 0.5)[1], ["f32>f32"]),
+        (lambda p, x, n: x / jnp.sqrt(jnp.vecdot(x, x))[:, None], ["f32>f32"]),
+        (lambda p, x, n: x @ jnp.ones((8, 1)), ["f32>f32"]),
+        (lambda p, x, n: (1.0 - (n > 0)).T @ x, ["f32>f32"]),
+        (lambda p, x, n: jax.nn.one_hot(n, 8) @ p["a"] @ p["b"], ["bf16>bf16", "bf16>f32"]),
+        (lambda p, x, n: jnp.concatenate([x[:, 4:], n[:, 4:] > 0], 1) @ p["a"], ["bf16>f32"]),
+        (lambda p, x, n: jnp.float32(n > 0).cumsum(0) @ p["a"], ["f32>f32"]),
+        (lambda p, x, n: (n * jnp.float32(x > 0)) @ p["a"], ["f32>f32"]),
+        (lambda p, x, n: jnp.where(n > 0, n, x) @ p["a"], ["f32>f32"]),
+        (lambda p, x, n: x.at[:, 0].set(n[:, 0]) @ p["a"], ["f32>f32"]),
     ],
 )
 @quick

@@ -7,7 +7,7 @@ position, a count or an angle: 1001 becomes 1000, and the sine of that is anothe
 import enum
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -29,8 +29,9 @@ _BOUNDED = frozenset({"sin", "cos", "tanh", "logistic", "erf", "erfc"})
 _CHOOSING = frozenset({"argmax", "argmin", "eq", "ne", "lt", "le", "gt", "ge"})
 _SOFTMAX = frozenset({"exp", "reduce_max"})
 # These keep each element as it is, so that integers among other values are still integers.
-_PLACING = frozenset({"concatenate", "stack", "pad", "dynamic_update_slice"})
+_PLACING = frozenset({"concatenate", "stack", "pad", "dynamic_update_slice", "scatter", "select_n"})
 _COUNTING = frozenset({"iota", "dim_as_value"})
+_SUMMING = frozenset({"reduce_sum", "cumsum", "reduce_window_sum", *PRODUCTS})
 
 
 class _Origin(enum.IntEnum):
@@ -38,11 +39,13 @@ class _Origin(enum.IntEnum):
 
     FIXED = 0
     """Weights and constants alone."""
-    INTEGERS = 1
+    FLAGS = 1
+    """Booleans, as in a mask or a one-hot row. bfloat16 holds them exactly, but not their sums."""
+    INTEGERS = 2
     """Positions or other integers, and besides those only what is fixed."""
-    ACTIVATIONS = 2
+    ACTIVATIONS = 3
     """The request's floats, or what has been looked up for it."""
-    BOTH = 3
+    BOTH = 4
     """Activations in some elements, and integers in others."""
 
 
@@ -58,12 +61,14 @@ def choose(nest: Nest, region: Region) -> Choice:
     origins = _origins(nest, region)
     periodic = [*_operands_of(nest, _PERIODIC), *_complex_exponents(nest)]
     angles = nest.leading_to(periodic, _hands_on_errors)
+    uniform = {each.outputs[0] for each in nest.operations if _repeats_a_number(each)}
     narrowed = []
     for operation in nest.operations:
         if not _is_plain_float32_product(operation) or _is_outer_product(operation):
             continue
-        found = {origins[value] for value in operation.inputs[:2]} - {_Origin.FIXED}
-        if found == {_Origin.ACTIVATIONS} and operation.outputs[0] not in angles:
+        if _is_inner_product(operation) or not uniform.isdisjoint(operation.inputs):
+            continue
+        if _can_be_narrow([origins[value] for value in operation.inputs[:2]]) and operation.outputs[0] not in angles:
             narrowed.append(operation)
 
     operands = []
@@ -73,6 +78,18 @@ def choose(nest: Nest, region: Region) -> Choice:
     logits = nest.leading_to(_operands_of(nest, _SOFTMAX), _is_no_product)
     results = {operation.outputs[0] for operation in narrowed}
     return Choice(results, (results & between_products) - logits)
+
+
+def _can_be_narrow(operands: Sequence[_Origin]) -> bool:
+    """Whether a product of these can. Flags look up rows of weights, and sum or count anything else."""
+    if set(operands) == {_Origin.FLAGS, _Origin.FIXED}:
+        return True
+    return set(operands) - {_Origin.FIXED} == {_Origin.ACTIVATIONS}
+
+
+def _repeats_a_number(operation: Operation) -> bool:
+    """Whether it makes an array such as `ones`, a product with which is a sum."""
+    return operation.primitive is lax.broadcast_in_dim_p and not operation.inputs[0].shape
 
 
 def _hands_on_errors(operation: Operation) -> bool:
@@ -117,6 +134,14 @@ def _is_outer_product(operation: Operation) -> bool:
     return isinstance(terms, int) and terms == 1
 
 
+def _is_inner_product(operation: Operation) -> bool:
+    """Whether a product uses each element once, as a norm does, so that it is only a sum."""
+    if operation.primitive is not lax.dot_general_p:
+        return False
+    contracted, batch = operation.params["dimension_numbers"]
+    return all(len(value.shape) == len(contracted[0]) + len(batch[0]) for value in operation.inputs)
+
+
 def _origins(nest: Nest, region: Region) -> Mapping[Value, _Origin]:
     """The origin of every value. It only ever rises, so the values that go round a loop settle."""
     origins: dict[Value, _Origin] = defaultdict(lambda: _Origin.FIXED)
@@ -133,7 +158,7 @@ def _origins(nest: Nest, region: Region) -> Mapping[Value, _Origin]:
         return True
 
     for value in region.inputs:
-        raise_to(value, _Origin.INTEGERS if _has_type(value, np.integer) else _Origin.ACTIVATIONS)
+        raise_to(value, _origin_by_type(value) or _Origin.ACTIVATIONS)
     is_settled = False
     while not is_settled:
         is_settled = True
@@ -144,6 +169,12 @@ def _origins(nest: Nest, region: Region) -> Mapping[Value, _Origin]:
     return origins
 
 
+def _origin_by_type(value: Value) -> _Origin | None:
+    if _has_type(value, np.integer):
+        return _Origin.INTEGERS
+    return _Origin.FLAGS if _has_type(value, np.bool_) else None
+
+
 def _origin_of(result: Value, operation: Operation, origins: Mapping[Value, _Origin]) -> _Origin:
     """The origin of one result of an operation."""
     name = operation.primitive.name
@@ -151,17 +182,23 @@ def _origin_of(result: Value, operation: Operation, origins: Mapping[Value, _Ori
         return _Origin.INTEGERS
     if all(origins[value] is _Origin.FIXED for value in operation.inputs):
         return _Origin.FIXED
-    if _has_type(result, np.integer):
-        return _Origin.INTEGERS
+    by_type = _origin_by_type(result)
+    if by_type is not None:
+        return by_type
     if name == "convert_element_type":
         return origins[operation.inputs[0]]
-    if name in _BOUNDED or _has_type(result, np.bool_):
+    if name in _BOUNDED:
         return _Origin.ACTIVATIONS
+    floats = [value for value in operation.inputs if _has_type(value, np.inexact)]
+    found = {origins[value] for value in floats} - {_Origin.FIXED}
+    if found == {_Origin.FLAGS}:
+        if any(origins[value] is _Origin.FIXED and value.shape for value in floats):
+            return _Origin.ACTIVATIONS  # They pick from what is fixed.
+        return _Origin.INTEGERS if name in _SUMMING else _Origin.FLAGS
     if name in PRODUCTS and not _is_outer_product(operation):
         return _Origin.ACTIVATIONS
-    found = {origins[value] for value in operation.inputs if _has_type(value, np.inexact)} - {_Origin.FIXED}
     if not found:  # Integers or a mask have picked from what is fixed.
         return _Origin.ACTIVATIONS
-    if name in _PLACING and len(found) > 1:
+    if name in _PLACING and len(found - {_Origin.FLAGS}) > 1:
         return _Origin.BOTH
     return max(found)
