@@ -92,7 +92,11 @@ def test_a_wholly_masked_row_gets_the_kernel_while_its_scores_are_too_small_to_s
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    "name", ["plain", "where", "infinite fill", "added least", "added small", "heads in the batch", "own, causal"]
+    "name",
+    [
+        *("plain", "where", "infinite fill", "added least", "added small", "heads in the batch", "own, causal"),
+        *("widened", "clipped", "logarithm", "made outside the loop"),
+    ],
 )
 def test_the_usual_masks_need_no_check(name):
     _, region = cuda_branch.fused(SPELLINGS[name], INPUTS)

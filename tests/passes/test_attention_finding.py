@@ -123,6 +123,58 @@ def hidden_nan(x, mask):
     return jax.nn.dot_product_attention(q, k, v, mask=mask[:, None, None]).astype(np.float32)
 
 
+def widened(x, mask):
+    """As in Hugging Face's Llama, whose scores are float32 products of 16-bit heads."""
+    import flax.linen as nn
+
+    q, k, v = heads(x)
+    bias = jnp.where(mask, 0, jnp.finfo(BF16).min)[:, None, None]
+    weights = nn.dot_product_attention_weights(q, k, bias, dtype=np.float32).astype(BF16)
+    return jnp.einsum("...hqk,...khd->...qhd", weights, v).astype(np.float32)
+
+
+def divided_late(laid_out=lambda sums: jnp.moveaxis(sums, -2, 1)):
+    """As in MaxText."""
+
+    def fn(x, mask):
+        q, k, v = heads(x / 2)
+        b, s = mask.shape
+        scores = jnp.einsum("btkgd,bskd->bkgts", q.reshape(b, s, 2, 2, 8), k[:, :, :2]).astype(np.float32)
+        scores = jnp.where(mask[:, None, None, None], scores, -1e30)
+        powers = jnp.exp(scores - scores.max(-1, keepdims=True))
+        sums = laid_out(powers.sum(-1, keepdims=True)).reshape(b, s, 4, 1)
+        return jnp.einsum("bkgts,bskd->btkgd", powers, v[:, :, :2]).reshape(b, s, 4, 8) / sums
+
+    return fn
+
+
+def one_query_for_all(x, mask):
+    q, k, v = heads(x / 2)
+    weights = jax.nn.softmax(jnp.where(mask[:, None], jnp.einsum("hd,bkhd->bhk", q[0, 0], k), -1e9))
+    return jnp.einsum("bhk,bkhd->bhd", weights, v).astype(np.float32)
+
+
+def made_outside_the_loop(x, mask):
+    bias = jnp.where(mask, 0, -np.inf)[:, None, None]
+    factor = jnp.sqrt(2.0) ** -1
+    layer = by_hand(lambda s, m: s * factor + bias)
+    return lax.scan(lambda x, _: (layer(x, mask).reshape(x.shape), None), x, length=2)[0]
+
+
+def with_a_changing_scale(x, mask):
+    def goes_on(state):
+        return by_hand(lambda s, m: s * state)(x, mask).sum() > state
+
+    def turn(_, state):
+        return by_hand(lambda s, m: s * state[1])(state[0], mask).reshape(x.shape), state[1] * 2
+
+    return lax.fori_loop(0, 2, turn, (x, 1.0))[0] + lax.while_loop(goes_on, lambda state: state * 2, 1.0)
+
+
+def all_widened(x, mask):
+    return jax.nn.dot_product_attention(*(each.astype(np.float32) for each in heads(x)))
+
+
 def multiplied_by_the_mask(fill):
     def fn(x, mask):
         return by_hand(lambda s, m: jnp.where(m, s, fill), lambda s: jax.nn.softmax(s) * mask[:, None, None])(x, mask)
@@ -172,10 +224,17 @@ SPELLINGS = {
     "hidden NaN": hidden_nan,
     "masked again": multiplied_by_the_mask(-1e9),
     "NaN masked again": multiplied_by_the_mask(-np.inf),
+    "widened": widened,
+    "divided late": divided_late(),
+    "one query for all": one_query_for_all,
+    "clipped": by_hand(lambda s, m: jnp.clip(jnp.where(m, s, -np.inf), -1e8, 1e8)),
+    "logarithm": by_hand(lambda s, m: s + jnp.log(m.astype(np.float32))),
+    "made outside the loop": made_outside_the_loop,
+    "flash on a TPU": lambda x, m: lax.platform_dependent(x, m, tpu=grouped("xla"), default=masked),
     "mapped": lambda x, m: jax.vmap(jax.jit(masked), (0, None))(jnp.stack([x, -x]), m),
     "in a loop": lambda x, m: lax.fori_loop(0, 2, lambda _, x: masked(x, m).reshape(x.shape), x),
 }
-USUAL = ("where", "bias and mask", "merged groups", "own, bare")
+USUAL = ("where", "bias and mask", "merged groups", "own, bare", "divided late", "made outside the loop")
 
 
 @pytest.mark.parametrize("name", [name if name in USUAL else long(name) for name in SPELLINGS])
@@ -205,6 +264,47 @@ def test_a_call_for_cudnn_gets_one_kernel_and_a_bias_that_its_heads_share():
         query, key, _, bias = kernel.inputs
         assert (query.shape[2], key.shape[2], bias.shape[1]) == (4, 2, 1)
         assert_close(answer, jax.jit(grouped("xla"))(X, MASK), 4e-2)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("position", range(4), ids=["query", "key", "value", "mask"])
+def test_a_call_for_cudnn_is_fused_whichever_operand_is_mapped(position, capsys):
+    def fn(x, mask, implementation="cudnn"):
+        operands = [*heads(x), mask[:, None, None]]
+
+        def attend(mapped):
+            q, k, v, visible = [mapped if index == position else each for index, each in enumerate(operands)]
+            return jax.nn.dot_product_attention(q, k, v, mask=visible, implementation=implementation)
+
+        return jax.vmap(jax.jit(attend))(jnp.stack([operands[position], operands[position][::-1]])).astype(np.float32)
+
+    kernels, answer = on_cuda(fn)
+    assert len(kernels) == 1 and "became plain" not in capsys.readouterr().out
+    assert_close(answer, fn(X, MASK, "xla"), 4e-2)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, m: grouped("cudnn")(x[:, :1], m[:, :1]),
+        jaxs_own(mask=lambda m: m[:, None, None], scale=-1.0, implementation="cudnn"),
+        jax.grad(lambda x, m: grouped("cudnn")(x, m).sum()),
+        jax.grad(lambda x, m: jaxs_own(implementation="cudnn")(x, m).sum()),
+    ],
+    ids=["one key", "negative scale", "gradient", "gradient without a mask"],
+)
+def test_a_call_for_cudnn_that_stays_plain_gets_a_notice(fn):
+    result = export(fn, INPUTS, target="tf-2.20")
+    (notice,) = [each for each in result.notices if "became plain operations" in each]
+    assert "test_attention_finding.py:" in notice and "fused_attention" not in result.passes
+
+
+@pytest.mark.long
+def test_a_call_for_cudnn_with_a_mask_is_padded_and_batched():
+    result = export(grouped("cudnn"), INPUTS, attention="fused", verify=True)
+    assert "fused_attention" in result.passes and result.padding == {"b": "proved", "s": "masked"}
+    assert_close(call(result, x=X, mask=MASK), jax.jit(grouped("xla"))(X, MASK), 4e-2)
 
 
 def flax_linen():
@@ -288,6 +388,13 @@ def with_its_weights(x, mask):
         by_hand(lambda s, m: s, lambda s: (e := jnp.exp(s - s.max(-1, keepdims=True))) / e.sum(-1)[:, :, None]),
         by_hand(lambda s, m: s, lambda s: jax.nn.softmax(s.reshape(*s.shape[:2], -1)).reshape(s.shape)),
         with_its_weights,
+        by_hand(lambda s, m: jnp.clip(s, -5, 5)),
+        by_hand(lambda s, m: jnp.minimum(s * 1e7, 1e7) / 1e7),
+        divided_late(lambda sums: sums),
+        divided_late(lambda sums: sums.transpose(0, 3, 2, 1, 4)),
+        with_a_changing_scale,
+        all_widened,
+        lambda x, m: lax.platform_dependent(x, m, cpu=masked, default=lambda x, m: heads(x, np.float32)[0]),
     ],
 )
 @pytest.mark.long

@@ -16,6 +16,8 @@ from jaxship.jax_compat import attention, jaxprs
 
 PLAIN = "jaxship.plain_attention"
 """The name that a result is given where plain operations stand in for the kernel."""
+ASKED = "jaxship.asked_attention"
+"""The name that the keys are given where the pass that finds attention is to put the kernel."""
 _MAX_HEAD = 128  # The largest that every GPU with the kernel takes.
 _HEAD_MULTIPLE = 8
 
@@ -66,13 +68,37 @@ def _fused(*operands: Any, residual: bool, **options: Any) -> Any:
     query = operands[0]
     if residual or not suits_the_kernel(query.dtype, query.shape[-1]) or isinstance(options["scale"], jax.core.Tracer):
         return _portable(*operands, residual=residual, **options)
-    plain = functools.partial(_plain, **options)
+    asked = functools.partial(_asked, **options)
     if _needs_a_bias(*operands, window=options["window"]):
-        return plain(*operands)  # The pass that finds attention fuses it, and has the rule for biases.
-    kernel = functools.partial(_kernel, **options)
-    attend = jax.custom_jvp(lambda *arrays: jax.lax.platform_dependent(*arrays, cuda=kernel, default=plain))
-    attend.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
+        # The pass that finds attention has the rule for biases.
+        attend = jax.custom_jvp(lambda *arrays: asked(*_mapped_alike(*arrays), *arrays[3:]))
+    else:
+        plain = functools.partial(_plain, **options)
+        kernel = functools.partial(_kernel, **options)
+        attend = jax.custom_jvp(lambda *arrays: jax.lax.platform_dependent(*arrays, cuda=kernel, default=plain))
+    attend.defjvp(lambda primals, tangents: jax.jvp(asked, primals, tangents))
     return attend(*operands)
+
+
+def _asked(query: Array, key: Array, *others: Any, **options: Any) -> Any:
+    """Plain operations, marked so that the pass can give notice if they stay so."""
+    return _plain(query, checkpoint_name(key, ASKED), *others, **options)
+
+
+def _first_three(query: Array, key: Array, value: Array, *_others: Any) -> list[Array]:
+    return [query, key, value]
+
+
+def _mapping_all_three(size: Any, are_mapped: Sequence[Any], *operands: Any) -> tuple[list[Array], list[bool]]:
+    mapped = []
+    for operand, is_mapped in zip(operands[:3], are_mapped):
+        mapped.append(operand if is_mapped else jax.lax.broadcast(operand, [size]))
+    return _mapped_alike(*mapped, *operands[3:]), [True] * 3
+
+
+_mapped_alike = jax.custom_batching.custom_vmap(_first_three)
+"""Gives the query, the key and the value. A `vmap` over any operand is one over all three, as the kernel needs."""
+_mapped_alike.def_vmap(_mapping_all_three)
 
 
 def suits_the_kernel(dtype: DType, head: object) -> bool:

@@ -1,6 +1,6 @@
 """Following axes through products and changes of layout, by giving each a label."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -16,6 +16,9 @@ HEAD = -1
 
 IDENTITIES = frozenset({"convert_element_type", "copy", "stop_gradient", "stage", "name", "sharding_constraint"})
 """The primitives that leave every element in its place."""
+
+MOVES = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice"})
+"""The primitives whose result holds nothing but elements of their one operand."""
 
 
 class Labelled(NamedTuple):
@@ -48,6 +51,13 @@ def moved(operation: Operation, labels: Labels) -> Labels | None:
     if name == "squeeze" or (name == "reshape" and operation.params["dimensions"] is None):
         return reshaped(labels, operation.inputs[0].shape, operation.outputs[0].shape)
     return None
+
+
+def moves_before(value: Value, makers: Mapping[Value, Operation]) -> Iterator[Operation]:
+    """The casts and changes of layout that lead to a value, the last one first."""
+    while value in makers and makers[value].primitive.name in IDENTITIES | MOVES:
+        yield makers[value]
+        value = makers[value].inputs[0]
 
 
 def reshaped(labels: Labels, before: Sequence[Size], after: Sequence[Size]) -> Labels | None:

@@ -77,6 +77,10 @@ class Bias:
                 score = score * number
             elif step.kind is Kind.BIAS:
                 score = score + number * operand
+            elif step.kind is Kind.AT_LEAST:
+                score = xp.maximum(score, number)
+            elif step.kind is Kind.AT_MOST:
+                score = xp.minimum(score, number)
             elif step.is_mask:
                 score = self._masked(step, operand, score, number)
             yield score.astype(self._wide)

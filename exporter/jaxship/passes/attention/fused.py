@@ -32,7 +32,7 @@ class _Roles(NamedTuple):
 
 
 def on_cuda(found: Attention) -> Region:
-    """The operations that take the place of its last product."""
+    """The operations that take the place of its last one."""
     of_plain, plain = builder.as_function(found.operations, [found.result])
     needed = [*of_plain, found.query.value, found.key.value, found.value.value]
     for step in found.steps:
@@ -76,13 +76,14 @@ class _Kernel:
 
     def _regrouped(self, operand: Labelled) -> tuple[jax.Array, Labels]:
         """An operand of the first product, with its axes merged and split as the scores' are by the second."""
-        return regrouping.regrouped(self._arrays[operand.value], operand.labels, (), self._found.regroupings)
+        array = self._arrays[operand.value].astype(self._found.dtype)
+        return regrouping.regrouped(array, operand.labels, (), self._found.regroupings)
 
     def _choose_roles(self) -> _Roles:
         """Any choice gives the same answer. The kernel is fastest with the longest axis as the queries."""
         found = self._found
         own = [label for label in axes.named(self._query_labels) if label != HEAD]
-        shared = sorted(label for label in own if label in self._key_labels)
+        shared = sorted(label for label in axes.named(self._key_labels) if label not in (HEAD, found.key_axis))
         free = [label for label in own if label not in shared]
 
         def length(label: int) -> tuple[bool, float]:
@@ -115,12 +116,15 @@ class _Kernel:
         result = self._attended(
             self._laid_out(self._query, self._query_labels, of_queries),
             self._laid_out(self._key, self._key_labels, of_keys),
-            self._laid_out(self._arrays[found.value.value], found.value.labels, of_keys),
+            self._laid_out(self._arrays[found.value.value].astype(found.dtype), found.value.labels, of_keys),
         )
         order = _flat(of_queries)
         separate = result.reshape([self._sizes[label] for label in order])
-        ordered = axes.arranged(separate, tuple(order), axes.named(found.result_labels))
-        return ordered.reshape(found.result.shape).astype(found.result.aval.dtype)
+        ordered = axes.arranged(separate, tuple(order), axes.named(found.product.labels))
+        result = ordered.reshape(found.product.value.shape).astype(found.product.value.aval.dtype)
+        for operation in found.layouts:
+            (result,) = operation.apply([result])
+        return result
 
     def _attended(self, query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
         """Bind the kernel. A row that is not heard gets a query of zeros, or of NaN if JAX's softmax is NaN there."""
@@ -167,7 +171,10 @@ class _Kernel:
         return axes.arranged(array, labels, _flat(self._of_scores))
 
     def _laid_out(self, array: jax.Array, labels: Labels, layout: Sequence[Sequence[int]]) -> jax.Array:
-        return self._merged(axes.arranged(array, labels, _flat(layout)), layout)
+        """A query, a key or a value, repeated along any axis of the layout that it lacks."""
+        order = _flat(layout)
+        whole = jnp.broadcast_to(axes.arranged(array, labels, order), [self._sizes[label] for label in order])
+        return self._merged(whole, layout)
 
     def _merged(self, array: jax.Array, layout: Sequence[Sequence[int]]) -> jax.Array:
         """The array with each group of labels as one axis, which has size 1 if the array does not vary along it."""

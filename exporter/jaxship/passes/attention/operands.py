@@ -1,11 +1,9 @@
-"""What attention's scores are combined with: numbers that are known at export, and masks and biases."""
+"""What attention's scores are combined with: masks and biases."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,69 +13,13 @@ from jaxship.ir.records import Operation, Value
 from jaxship.jax_compat import jaxprs
 from jaxship.passes.attention import axes
 from jaxship.passes.attention.axes import Labelled, Labels
+from jaxship.passes.attention.numbers import Numbers
 
-# A scale or a mask is a short expression. The limit keeps the search from following the whole model.
+# A mask is a short expression. The limit keeps the search from following the whole model.
 _MAX_DEPTH = 8
-_MOST_NUMBERS = 4
-_MOVES = ("broadcast_in_dim", "reshape", "squeeze", "transpose", "slice")
-_ON_NUMBERS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys([*axes.IDENTITIES, *_MOVES], lambda x: x),
-    "select_n": lambda index, *cases: cases[int(index)],
-    "add": np.add,
-    "sub": np.subtract,
-    "neg": np.negative,
-    "sqrt": np.sqrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "mul": np.multiply,
-    "div": np.divide,
-    "pow": np.power,
-}
 _ELEMENTWISE = frozenset(
     {"convert_element_type", "and", "or", "not", "select_n", "add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge"}
 )
-
-
-def number(value: Value, makers: Mapping[Value, Operation]) -> float | None:
-    """What every element of a value is, if that follows from constants alone."""
-    found = numbers(value, makers)
-    if found is None or len(found) != 1:
-        return None
-    (only,) = found
-    return only
-
-
-def numbers(value: Value, makers: Mapping[Value, Operation], depth: int = _MAX_DEPTH) -> Set[float] | None:
-    """All that an element of a value can be, if those are a few numbers that follow from constants and booleans."""
-    dtype = value.aval.dtype
-    if dtype == np.bool_:
-        return {0.0, 1.0}
-    is_integer = jnp.issubdtype(dtype, np.integer)
-    if not is_integer and not jnp.issubdtype(dtype, np.floating):
-        return None
-    if value.constant is not None:
-        return _few(np.asarray(value.constant, dtype))
-    maker = makers.get(value)
-    if maker is None or maker.primitive.name not in _ON_NUMBERS or not depth:
-        return None
-    choices = []
-    for operand in maker.inputs:
-        found = numbers(operand, makers, depth - 1)
-        if found is None:
-            return None
-        choices.append(found)
-    if maker.primitive.name == "select_n" and maker.inputs[0].aval.dtype != np.bool_:
-        return None
-    with np.errstate(all="ignore"):
-        exact = np.array([_ON_NUMBERS[maker.primitive.name](*each) for each in itertools.product(*choices)])
-        rounded = exact.astype(dtype)
-    if is_integer and not np.array_equal(rounded, exact):
-        return None
-    return _few(rounded)
-
-
-def _few(elements: np.ndarray) -> Set[float] | None:
-    distinct = np.unique(elements.astype(np.float64))
-    return set(distinct.tolist()) if 0 < len(distinct) <= _MOST_NUMBERS else None
 
 
 @dataclass(frozen=True)
@@ -118,18 +60,18 @@ class Expression:
         return result
 
 
-def expression(value: Value, labels: Labels, makers: Mapping[Value, Operation], depth: int = _MAX_DEPTH) -> Expression:
+def expression(value: Value, labels: Labels, numbers: Numbers, depth: int = _MAX_DEPTH) -> Expression:
     """A value that is combined with scores which have these labels."""
     labels = axes.long_only(labels, value.shape)
-    whole = Expression(numbers(value, makers), Labelled(value, labels))
-    maker = makers.get(value)
+    whole = Expression(numbers.of(value), Labelled(value, labels))
+    maker = numbers.makers.get(value)
     if maker is None or not depth:
         return whole
     if maker.primitive.name in _ELEMENTWISE:
-        operands = [expression(operand, labels, makers, depth - 1) for operand in maker.inputs]
+        operands = [expression(operand, labels, numbers, depth - 1) for operand in maker.inputs]
         return Expression(whole.numbers, operation=maker, operands=operands)
     before = _labels_before(maker, labels)
-    return whole if before is None else expression(maker.inputs[0], before, makers, depth - 1)
+    return whole if before is None else expression(maker.inputs[0], before, numbers, depth - 1)
 
 
 def _labels_before(operation: Operation, labels: Labels) -> Labels | None:

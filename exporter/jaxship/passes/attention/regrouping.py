@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -9,8 +10,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxship.core.dims import Size
+from jaxship.ir.records import Operation
 from jaxship.passes.attention import axes
 from jaxship.passes.attention.axes import Labelled, Labels
 
@@ -33,10 +36,20 @@ class Regroupings:
     """The regroupings that the scores have been through. One that a later reshape undoes is forgotten."""
 
     def __init__(self, first_free_label: int) -> None:
-        self._new_labels = itertools.count(first_free_label)
+        self._first_free_label = first_free_label
         self.in_force: tuple[Regrouping, ...] = ()
 
-    def reshape(self, scores: Labelled, shape: Sequence[Size]) -> Labels:
+    def fork(self) -> Regroupings:
+        """A copy. Two forks that follow the same reshapes give the same labels."""
+        return copy.copy(self)
+
+    def moved(self, operation: Operation, scores: Labelled) -> Labels | None:
+        """The labels of an operation's result, if it only moves the elements of the scores."""
+        if operation.primitive is lax.reshape_p and operation.params["dimensions"] is None:
+            return self._reshape(scores, operation.outputs[0].shape)
+        return axes.moved(operation, scores.labels)
+
+    def _reshape(self, scores: Labelled, shape: Sequence[Size]) -> Labels:
         """Follow a reshape of the scores, which have elements. Returns the labels of its result."""
         whole = Run(tuple(axes.named(scores.labels)), _long(scores.value.shape))
         labels: list[int] = []
@@ -52,7 +65,9 @@ class Regroupings:
             if earlier.after == run and earlier.before.sizes == sizes:
                 self.in_force = tuple(each for each in self.in_force if each is not earlier)
                 return earlier.before.labels
-        after = Run(tuple(next(self._new_labels) for _ in sizes), sizes)
+        labels = range(self._first_free_label, self._first_free_label + len(sizes))
+        self._first_free_label = labels.stop
+        after = Run(tuple(labels), sizes)
         self.in_force += (Regrouping(run, after),)
         return after.labels
 

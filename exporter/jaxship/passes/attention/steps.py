@@ -22,6 +22,10 @@ class Kind(enum.Enum):
     """Keeps them where its operand is true, and puts its number elsewhere."""
     DROP = enum.auto()
     """Puts its number where its operand is true."""
+    AT_LEAST = enum.auto()
+    """Raises them to its number, which lies far below any score."""
+    AT_MOST = enum.auto()
+    """Lowers them to its number, which lies far above any."""
 
 
 class Step(NamedTuple):
@@ -38,6 +42,10 @@ class Step(NamedTuple):
     @property
     def is_mask(self) -> bool:
         return self.kind in (Kind.KEEP, Kind.DROP)
+
+    @property
+    def is_clip(self) -> bool:
+        return self.kind in (Kind.AT_LEAST, Kind.AT_MOST)
 
 
 def scale(steps: Sequence[Step]) -> float:
