@@ -148,6 +148,14 @@ def divided_late(laid_out=lambda sums: jnp.moveaxis(sums, -2, 1)):
     return fn
 
 
+def one_row_divided_late(x, mask):
+    """`@` takes away the axes of size 1."""
+    q, k, v = (each.swapaxes(1, 2) for each in heads(x[:1] / 2))
+    scores = (q @ k.swapaxes(-1, -2)).astype(np.float32)
+    powers = jnp.exp(scores - scores.max(-1, keepdims=True))
+    return powers.astype(BF16) @ v / powers.sum(-1, keepdims=True)
+
+
 def one_query_for_all(x, mask):
     q, k, v = heads(x / 2)
     weights = jax.nn.softmax(jnp.where(mask[:, None], jnp.einsum("hd,bkhd->bhk", q[0, 0], k), -1e9))
@@ -226,6 +234,7 @@ SPELLINGS = {
     "NaN masked again": multiplied_by_the_mask(-np.inf),
     "widened": widened,
     "divided late": divided_late(),
+    "one row divided late": one_row_divided_late,
     "one query for all": one_query_for_all,
     "clipped": by_hand(lambda s, m: jnp.clip(jnp.where(m, s, -np.inf), -1e8, 1e8)),
     "logarithm": by_hand(lambda s, m: s + jnp.log(m.astype(np.float32))),

@@ -151,8 +151,8 @@ class Matcher:
         return self._past_layouts(Labelled(last.outputs[0], weights.labels)), self._masked_row(last, steps)
 
     def _reaches_a_product(self, operation: Operation | None) -> bool:
-        """Whether it is a product, or a cast of what only a product takes."""
-        if operation is not None and operation.primitive is lax.convert_element_type_p:
+        """Whether it is a product, or a cast or a change of layout whose result only a product takes."""
+        if operation is not None and operation.primitive.name in axes.IDENTITIES | axes.MOVES:
             return self._reaches_a_product(self._sole_user(operation.outputs[0]))
         return operation is not None and operation.primitive is lax.dot_general_p
 
@@ -161,22 +161,22 @@ class Matcher:
         _require(len(self._users[powers.value]) == 2)
         taken = {}
         for user in self._users[powers.value]:
-            operand = powers.value
-            while user is not None and user.primitive is lax.convert_element_type_p:
+            operand = powers
+            while user is not None and (labels := axes.moved(user, operand.labels)) is not None:
                 self._passed.append(user)
-                operand = _whole(user.outputs[0], powers.labels).value
-                user = self._sole_user(operand)
+                operand = _whole(user.outputs[0], labels)
+                user = self._sole_user(operand.value)
             if user is None:
                 raise _NoMatch
             taken[user.primitive] = (user, operand)
         _require(taken.keys() == {lax.dot_general_p, lax.reduce_sum_p})
         product, weights = taken[lax.dot_general_p]
-        summing, _ = taken[lax.reduce_sum_p]
+        summing, terms = taken[lax.reduce_sum_p]
         summed = summing.params["axes"]
-        _require(axes.named([powers.labels[axis] for axis in summed]) == [key_axis])
+        _require(axes.named([terms.labels[axis] for axis in summed]) == [key_axis])
         self._passed += [summing, product]
-        labels = tuple(label for axis, label in enumerate(powers.labels) if axis not in summed)
-        return product, Labelled(weights, powers.labels), Labelled(summing.outputs[0], labels)
+        kept = tuple(label for axis, label in enumerate(terms.labels) if axis not in summed)
+        return product, weights, Labelled(summing.outputs[0], kept)
 
     def _divided(self, product: Labelled, sums: Labelled) -> list[Operation]:
         """Match the division of each row of the second product by its own sum. Returns the product's way there."""
