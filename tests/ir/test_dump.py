@@ -59,14 +59,15 @@ def test_there_is_a_numbered_file_for_each_pass_and_stage():
         "06-lay_out_weights.txt",
         "07-fold_weights.txt",
         "08-absorb_transposes.txt",
-        "09-merge_products.txt",
-        "10-unstack_layers.txt",
-        "11-swap_operands.txt",
-        "12-close_control_flow.txt",
-        "13-pack_weights.txt",
-        "14-lower.mlir",
-        "15-rewrite.mlir",
-        "16-judge.txt",
+        "09-flatten_weights.txt",
+        "10-merge_products.txt",
+        "11-unstack_layers.txt",
+        "12-swap_operands.txt",
+        "13-close_control_flow.txt",
+        "14-pack_weights.txt",
+        "15-lower.mlir",
+        "16-rewrite.mlir",
+        "17-judge.txt",
     ]
     assert "weight 'stack': float32[3,4,4]" in stage("capture")
     assert "weight 'stack:mul'" in stage("fold_weights")

@@ -158,6 +158,23 @@ def test_a_stack_stays_whole_if_its_layers_are_not_taken_once_each(fn):
     assert_close(call(result, x=X), fn(each(jnp.asarray, stack(4)), X), 1e-4)
 
 
+@pytest.mark.parametrize("target", SPREAD)
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda w, x, n: lax.fori_loop(0, n, lambda i, x: jnp.tanh(x @ w[i].T), x),
+        long(lambda w, x, n: x @ jnp.take(w, n, axis=0, mode="clip")),
+    ],
+)
+def test_a_layer_that_the_request_chooses_is_copied_apart_from_its_product(fn, target):
+    weights = stack(4)["q"]
+    result = export(fn, INPUTS | {"n": "i32[]"}, weights, target=target, buckets={"b": [4]})
+    module = module_of(result)
+    assert {op.parent.name for op in module.ops("stablehlo.dot_general")} == {"stablehlo.case"}
+    assert result.padding == {"b": "proved"}
+    assert_close(call(result, x=X, n=np.int32(3)), fn(jnp.asarray(weights), X, 3), 1e-4)
+
+
 @quick
 def test_blocks_are_compared_with_a_version_that_keeps_their_stack_whole():
     def fn(w, x):

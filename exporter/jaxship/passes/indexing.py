@@ -30,12 +30,12 @@ def scan_indexed_layers(program: Program, context: Context) -> Program:
     return program.map(_of_signature)
 
 
-def _has_work(body: Region) -> bool:
+def has_work(body: Region) -> bool:
     """Whether a region picks a large layer of weights by index."""
-    return any(_picks_a_layer(each) and stacks.is_large(each.outputs[0]) for each in body.operations)
+    return any(picks_a_layer(each) and stacks.is_large(each.outputs[0]) for each in body.operations)
 
 
-def _picks_a_layer(operation: Operation) -> bool:
+def picks_a_layer(operation: Operation) -> bool:
     """Whether an operation takes one whole row of weights. Its second operand is then the index."""
     if operation.primitive is lax.gather_p:
         numbers = operation.params["dimension_numbers"]
@@ -57,7 +57,7 @@ def _picks_a_layer(operation: Operation) -> bool:
 def _of_signature(region: Region) -> Region:
     """Only tracing a loop again shows what now comes from weights alone, such as the stack of an inner loop."""
     while True:
-        before = opened.opened(region, _has_work).pruned()
+        before = opened.opened(region, has_work).pruned()
         after = _scanning_all(before)
         if comparing.same_region(before, after):
             return region
@@ -75,7 +75,7 @@ def _scanning_all(region: Region) -> Region:
 
 def _scanning(scan: Operation, makers: Mapping[Value, Operation]) -> Region | None:
     """The scan with rows in place of the layers that it picks, after the operations that give their stacks."""
-    if not isinstance(scan, Opened) or not stacks.is_scan(scan) or not _has_work(scan.bodies[0]):
+    if not isinstance(scan, Opened) or not stacks.is_scan(scan) or not has_work(scan.bodies[0]):
         return None
     (body,) = scan.bodies
     own = body.makers()
@@ -83,7 +83,7 @@ def _scanning(scan: Operation, makers: Mapping[Value, Operation]) -> Region | No
     before: list[Operation] = []
 
     def as_a_row(operation: Operation) -> Region | None:
-        if not _picks_a_layer(operation) or operation.inputs[0] in own:
+        if not picks_a_layer(operation) or operation.inputs[0] in own:
             return None
         stack, index, *_ = operation.inputs
         layers = counting.run_of_layers(index, count=int(stack.shape[0]))

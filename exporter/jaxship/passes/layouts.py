@@ -1,14 +1,15 @@
 """The pass that chooses which way round a weight is stored.
 
-XLA's CPU kernels want convolution kernels as [*spatial, in, out] and, in some releases, matrices as [in, out]. They
-transpose any other on every request. A GPU reads a weight either way round, so the one stored copy can suit the CPU.
+XLA's CPU kernels want convolution kernels as [*spatial, in, out], no summed axis between two others and, in some
+releases, matrices as [in, out]. They transpose any other weight on every request. A GPU reads a weight either way
+round, so the one stored copy can suit the CPU.
 """
 
 from jax import lax
 
 from jaxship.ir import builder, opened
 from jaxship.ir.records import Operation, Program, Region
-from jaxship.passes import transposes
+from jaxship.passes import flattening, transposes
 from jaxship.passes.base import Context, Pass
 from jaxship_versions import Settings
 
@@ -34,7 +35,7 @@ def laid_out(region: Region, settings: Settings) -> Region:
     for operation in region.operations:
         order = _preferred_order(operation, settings)
         if order is None or list(order) == sorted(order):
-            operations.append(operation)
+            operations += flattening.with_summed_axes_first(operation)
         else:
             operations += _through_a_transpose(operation, order)
     return region.with_operations(operations).pruned()

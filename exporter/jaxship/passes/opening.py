@@ -3,7 +3,7 @@
 from jaxship.core.options import CompileOptions
 from jaxship.ir import opened
 from jaxship.ir.records import Program, Region
-from jaxship.passes import folding, layouts, merging, quantizing, unstacking
+from jaxship.passes import flattening, folding, indexing, layouts, merging, quantizing, unstacking
 from jaxship.passes.base import Context, Pass
 
 
@@ -13,6 +13,10 @@ def open_control_flow(program: Program, context: Context) -> Program:
 
     def worthwhile(body: Region) -> bool:
         if quantizing.PASS.applies(options) or unstacking.has_work(body) or merging.has_work(body):
+            return True
+        if indexing.has_work(body):
+            return True
+        if flattening.PASS.applies(options) and flattening.has_work(body):
             return True
         return folding.has_work(layouts.laid_out(body, options.settings))
 

@@ -6,7 +6,8 @@ twenty times slower than its own kernel. A product reads in place only what is a
 - A shallow scan is unrolled, and each layer of a large stack becomes a variable.
 - A deep scan stays a loop, so that its body is compiled once. Large layers become variables too, and a switch at each
   product chooses among them.
-- In any other, the copy stays, and is kept apart from the product on the CPU.
+- In any other, the copy stays, and is kept apart from the product on the CPU. So is that of a layer which the request
+  chooses.
 """
 
 from __future__ import annotations
@@ -22,13 +23,14 @@ from jaxship.ir import builder, opened, rewriting
 from jaxship.ir.opened import ROW, Opened
 from jaxship.ir.records import Operation, Program, Region, Value
 from jaxship.jax_compat import jaxprs
-from jaxship.passes import apart, stacks
+from jaxship.passes import apart, indexing, stacks
 from jaxship.passes.base import Context, Pass
 from jaxship.passes.highest_precision import PRODUCTS
 
 # A smaller layer stays in the cache once it is copied, so the copy costs less than a branch of its own does to compile.
 _MIN_SWITCHED_BYTES = 2**19
 _MAX_BRANCHES = 512
+_ON_THE_WAY = frozenset({"squeeze", "reshape", "transpose", "convert_element_type"})
 
 
 def unstack_layers(program: Program, context: Context) -> Program:
@@ -37,6 +39,8 @@ def unstack_layers(program: Program, context: Context) -> Program:
     for_cpu = "cpu" in context.options.settings.stamp.platforms
 
     def of_region(region: Region) -> Region:
+        if for_cpu:
+            region = _chosen_layers_apart(region)
         return rewriting.replace_own_operations(region, lambda each: _unstacked(each, splitting, for_cpu=for_cpu))
 
     return splitting.apply(lambda region: opened.map_regions(region, of_region))
@@ -131,6 +135,23 @@ def _kept_apart(body: Region, row: Operation, counter: Value) -> Region:
             return body
         (product,) = products
         body = _replacing(body, product, apart.on_the_cpu([product], unknown=counter))
+
+
+def _chosen_layers_apart(region: Region) -> Region:
+    """The region with each product kept apart from the copying of a large layer that an index has chosen."""
+    indices: dict[Value, Value] = {}
+
+    def replacement(operation: Operation) -> Region | None:
+        chosen_by = [indices[value] for value in operation.inputs if value in indices]
+        if chosen_by and operation.primitive.name in PRODUCTS:
+            return apart.on_the_cpu([operation], unknown=chosen_by[0])
+        if chosen_by and operation.primitive.name in _ON_THE_WAY:
+            indices[operation.outputs[0]] = chosen_by[0]
+        elif indexing.picks_a_layer(operation) and stacks.is_large(operation.outputs[0]):
+            indices[operation.outputs[0]] = operation.inputs[1]
+        return None
+
+    return rewriting.replace_own_operations(region, replacement)
 
 
 def _replacing(body: Region, old: Operation, new: Region) -> Region:
