@@ -1,8 +1,9 @@
 """The pass that finds attention among plain operations, and gives the CUDA branch cuDNN's kernel for it.
 
-`search` goes through the program, and `matching` finds it there. `axes` and `regrouping` follow its axes through
-whatever layout the code uses, and `operands` and `numbers` read the `steps` that scale and mask the scores. `bias` has
-the rule for where the kernel gives JAX's answer, and `fused` computes what was found with the kernel.
+`search` goes through the program. `matching` finds attention there, along a `trail` through the `scores` and their
+`softmax`. `axes` and `regrouping` follow its axes through whatever layout the code uses, and `operands` and `numbers`
+read the `steps` that scale and mask the scores. `bias` has the rule for where the kernel gives JAX's answer, and
+`fused` computes what was found with the kernel.
 """
 
 from jaxship.capture.attention import kernel_p
