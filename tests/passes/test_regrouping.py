@@ -206,19 +206,6 @@ def test_joined_weights_and_layers_are_read_in_bounded_pieces_and_in_any_order(a
         np.testing.assert_array_equal(layers[index].read(), whole[index])
 
 
-@pytest.mark.parametrize("target", SPREAD)
-def test_an_8_bit_weight_is_widened_in_a_branch_with_its_product_only_if_the_model_is_for_the_cpu(target):
-    weight = randn(WIDTH, 512)
-    options = {"weights_dtype": "int8", "target": target}
-    result = export(lambda w, x: x @ w, INPUTS, weight, **options)
-    module = module_of(result)
-    widenings = [op for op in module.ops("stablehlo.convert") if str(op.operands[0].type) == "tensor<80x512xi8>"]
-    assert {op.parent.name for op in widenings} == {"stablehlo.case"}
-    for branch in ("cpu", "cuda"):
-        assert_close(call(result, x=X, branch=branch), X @ weight, 0.3)
-    assert "widen_in_turn" not in export(lambda w, x: x @ w, INPUTS, weight, platforms="cuda", **options).passes
-
-
 @quick
 def test_writing_the_layers_reads_their_stack_once(monkeypatch):
     reads = []

@@ -20,7 +20,7 @@ from jaxship_versions.stamp import PLATFORMS
 from jaxship_versions.targets import Target, all_targets, find_target, version_tuple
 from tools import plain_errors
 from tools.probe import batching, flags, linked, programs
-from tools.probe.measure import failure, has_persistent_cache, transposes_matrices
+from tools.probe.measure import failure, has_persistent_cache, starts_work_early, transposes_matrices
 
 # Each release's wheel, and whether the TF Serving built on it links XLA for the GPU, by its model_servers/BUILD.
 RELEASES = {
@@ -109,6 +109,7 @@ def measure(release: str) -> tuple[dict[str, Any], Any]:
         "custom_calls": {p: [name for name in calls if p == "cpu" or not name.startswith("lapack")] for p in PLATFORMS},
         "capabilities": {"cpu": capabilities},
         "transposes_matrices": transposes,
+        "starts_work_early": starts_work_early(release, cpu_flags, bytecode, accepted[-1]),
         "serving_gpu": RELEASES[release],
         "attention_fields": attention_fields(release),
         "persistent_cache": has_persistent_cache(release, cpu_flags, bytecode, accepted[-1]),

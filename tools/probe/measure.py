@@ -22,6 +22,8 @@ from tools.probe.programs import Program
 
 _ANY_GRAPH_VERSION = 1000
 _SLOWER = 1.15
+_LAYERS = 32
+_WIDTH = 2048
 
 
 def failure(program: Program, runtime: TensorFlow, bytecode_version: str, version: int) -> str | None:
@@ -53,6 +55,32 @@ def transposes_matrices(runtime: TensorFlow, bytecode_version: str, version: int
             with runtime.load(model.folder) as session:
                 seconds.append(min(session.time(model.meta.signature_def[probe.signature], probe.inputs, 30)[1]))
     return seconds[0] > _SLOWER * seconds[1]
+
+
+def starts_work_early(release: str, xla_flags: tuple[str, ...], bytecode_version: str, version: int) -> bool:
+    """Whether a chain of products, each with a matrix of its own making, takes memory for most of those at once."""
+
+    def chain(x: jax.Array, levels: jax.Array) -> jax.Array:
+        for layer in range(_LAYERS):
+            x = jnp.tanh(x @ jnp.sin(levels + layer))
+        return x
+
+    program = Program(chain, (f"f32[4,{_WIDTH}]", f"f32[{_WIDTH},{_WIDTH}]"))
+    with tempfile.TemporaryDirectory() as folder, Runtime(release, xla_flags=xla_flags).start() as runtime:
+        write(program, Path(folder), bytecode_version, version)
+        model = SavedModel(folder)
+        (probe,) = model.records(layout.PROBES)
+        with runtime.load(model.folder) as session:
+            before = _peak_bytes(runtime)
+            session.call(model.meta.signature_def[probe.signature], probe.inputs)
+            taken = _peak_bytes(runtime) - before
+    matrix_bytes = 4 * _WIDTH**2
+    return taken > matrix_bytes * _LAYERS / 2
+
+
+def _peak_bytes(runtime: TensorFlow) -> int:
+    status = Path(f"/proc/{runtime.child.process.pid}/status").read_text()
+    return 1024 * int(status.split("VmHWM:")[1].split()[0])
 
 
 def has_persistent_cache(release: str, xla_flags: tuple[str, ...], bytecode_version: str, version: int) -> bool:

@@ -81,6 +81,8 @@ class Target:
     """For each platform, what it can do. ROCm is taken to be like CUDA, and any other to be like the CPU."""
     transposes_matrices: bool
     """Whether its CPU kernels are slower on an [out, in] matrix than on an [in, out] one, so that folding pays."""
+    starts_work_early: bool
+    """Whether its CPU compiler starts at once whatever waits for no other result, and keeps all that in memory."""
     image: Image
     """The official image of the TF Serving that is built on it."""
     serving_gpu: bool

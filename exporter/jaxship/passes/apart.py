@@ -19,7 +19,7 @@ from jaxship.ir.records import Operation, Region, Value
 def on_the_cpu(operations: list[Operation], unknown: Value) -> Region:
     """What takes the place of the last of these operations, and computes them all.
 
-    `unknown` holds integers that the compiler cannot know. Its first chooses between two branches that are the same.
+    `unknown` holds numbers that the compiler cannot know. Its first chooses between two branches that are the same.
     On other platforms the choice is a constant, so the branch is folded away.
     """
     last = operations[-1]
