@@ -4,7 +4,9 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 
-from helpers import SPREAD, assert_close, call, export, long, module_of, randn, variables
+from helpers import SPREAD, assert_close, call, export, long, module_of, quick, randn, variables
+from jaxship.formats import SavedModel
+from jaxship.release import weight_changes
 
 X = randn(3, 8, 10)
 INPUTS = {"x": "f32[b,8,10]"}
@@ -63,3 +65,23 @@ def test_a_weight_that_is_needed_in_two_shapes_is_stored_once(fn):
     result = export(fn, INPUTS, weight)
     assert [x.shape for x in variables(result).values()] == [weight.shape]
     assert_close(call(result, x=X), fn(weight, X), 1e-4)
+
+
+@pytest.mark.parametrize("case", ["heads", long("scanned")])
+@quick
+def test_a_matrix_is_compared_with_a_version_that_keeps_the_axes_of_its_heads(case):
+    fn, given, _ = CASES[case]
+    weights = [randn(*shape, seed=seed) for seed, shape in enumerate(given)]
+    old = SavedModel(export(fn, INPUTS, weights, fold=False))
+    assert not weight_changes.summary(old, SavedModel(export(fn, INPUTS, weights)))
+    new = SavedModel(export(fn, INPUTS, [2 * weights[0], weights[1]]))
+    assert [change.description for change in weight_changes.summary(old, new)] == ["1 changed: 0"]
+    assert weight_changes.largest(old, new) == [("0", pytest.approx(0.5))]
+
+
+@pytest.mark.parametrize(("before", "after"), [((4,), (2, 2)), long((80, 60), (60, 80))])
+@quick
+def test_a_weight_that_the_user_has_reshaped_is_reported(before, after):
+    old, new = (SavedModel(export(lambda w, x: x.sum() * w, INPUTS, randn(*shape))) for shape in (before, after))
+    (change,) = weight_changes.summary(old, new)
+    assert change.description.startswith("1 reshaped")

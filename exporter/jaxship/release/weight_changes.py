@@ -19,6 +19,8 @@ from jaxship.release.compatibility import Change
 
 MAX_NAMED = 3
 """How many weights a message names."""
+# An export keeps the shape of a weight that has no more elements than this.
+_SMALL_ELEMENTS = 2**12
 _LAYER = re.compile(r"(?P<stack>.+)\[\d+\]")
 
 
@@ -97,6 +99,16 @@ def _stack(layers: Sequence[_Weight]) -> _Weight:
     return _Weight((len(layers), *layers[0].shape), checksum.mask(crc), pieces)
 
 
+def _are_comparable(old: _Weight, new: _Weight) -> bool:
+    """Whether two weights have one type, or differ as a large kernel does from the matrix that it is stored as."""
+    if old.type == new.type:
+        return True
+    elements = math.prod(old.shape)
+    if old.dtype != new.dtype or elements != math.prod(new.shape) or elements <= _SMALL_ELEMENTS:
+        return False
+    return len(old.shape) != len(new.shape) or old.crc32c == new.crc32c
+
+
 def summary(before: SavedModel, after: SavedModel) -> list[Change]:
     """The weights that are added, removed, reshaped and changed. Only their checksums are read."""
     old, new = _both(before, after)
@@ -105,10 +117,8 @@ def summary(before: SavedModel, after: SavedModel) -> list[Change]:
     for name in old:
         if name not in new:
             continue
-        old_type = old[name].type
-        new_type = new[name].type
-        if old_type != new_type:
-            reshaped.append(f"{name} ({old_type} to {new_type})")
+        if not _are_comparable(old[name], new[name]):
+            reshaped.append(f"{name} ({old[name].type} to {new[name].type})")
         elif old[name].crc32c != new[name].crc32c:
             changed.append(name)
     groups = {
@@ -139,12 +149,12 @@ def largest(before: SavedModel, after: SavedModel) -> list[tuple[str, float]]:
         new = new_weights.get(name)
         if new is None or new.crc32c == old.crc32c:
             continue
-        if new.type != old.type or new.bytes != old.bytes:
+        if not _are_comparable(old, new) or new.bytes != old.bytes:
             continue
         dtype = dtypes.from_enum(old.dtype)
         if dtype is None or not dtypes.is_numeric(dtype):
             continue
-        layer_bytes = max(dtype.itemsize, min(old.pieces[0].part.bytes, new.pieces[0].part.bytes))
+        layer_bytes = max(dtype.itemsize, math.gcd(*(piece.part.bytes for piece in (*old.pieces, *new.pieces))))
         old_chunks = _chunks(old_files, old, dtype, layer_bytes)
         new_chunks = _chunks(new_files, new, dtype, layer_bytes)
         found.append((name, _relative_change(old_chunks, new_chunks)))
