@@ -16,6 +16,7 @@ from jaxship.core import regrouped
 from jaxship.formats import SavedModel, joined_weights
 from jaxship.hlo import branches
 from jaxship.passes import stacks, unstacking
+from jaxship.passes.folded import Folded
 from jaxship.release import weight_changes
 
 WIDTH = 80
@@ -209,9 +210,7 @@ def test_joined_weights_and_layers_are_read_in_bounded_pieces_and_in_any_order(a
 @quick
 def test_writing_the_layers_reads_their_stack_once(monkeypatch):
     reads = []
-    pieces = regrouped.pieces
-    monkeypatch.setattr(
-        regrouped, "pieces", lambda source, shapes: reads.append(source.shape) or pieces(source, shapes)
-    )
+    chunks = Folded.chunks
+    monkeypatch.setattr(Folded, "chunks", lambda source: reads.append(source.shape) or chunks(source))
     export(scanned, INPUTS, stack(12))
     assert reads.count((12, WIDTH, WIDTH)) == 3

@@ -7,8 +7,9 @@ import pytest
 from jax import lax
 
 from helpers import SPREAD, assert_close, call, export, long, module_of, quick, randn
+from jaxship import passes
 from jaxship.capture.weights import memory
-from jaxship.core import regrouped
+from jaxship.core import Source, regrouped
 from jaxship.formats import SavedModel, joined_weights, tensors
 from jaxship.passes import stacks, unstacking
 from jaxship.release import weight_changes
@@ -201,4 +202,72 @@ def test_a_rearranged_stack_is_read_in_pieces(limit, monkeypatch):
         np.testing.assert_array_equal(regrouped.Restacked("", source, axis=axis).read(), moved)
         np.testing.assert_array_equal(regrouped.Restacked("", source, axis=axis, reverse=True).read(), moved[::-1])
     in_chunks = regrouped.Restacked("", source, axis=0)
-    np.testing.assert_array_equal(regrouped.Run("", in_chunks, (3, 12), start=12).read(), array[1:4].reshape(3, 12))
+    spans = [range(3, 4), range(2), range(1, 3)]
+    slices = regrouped.slices(in_chunks, "", spans)
+    for span in spans * 2:
+        np.testing.assert_array_equal(slices[span].read(), array[span])
+
+
+class Counting(Source):
+    """A weight that counts how often it is read, and how often to its end."""
+
+    def __init__(self, array):
+        super().__init__("w", array.shape, array.dtype)
+        self.array = array
+        self.begun = 0
+        self.finished = 0
+
+    def chunks(self):
+        self.begun += 1
+        yield from self.array
+        self.finished += 1
+
+
+@quick
+def test_the_slices_of_a_stack_are_read_in_one_go():
+    source = Counting(randn(40, 3))
+    slices = regrouped.slices(source, "", [range(first, first + 2) for first in range(1, 36, 3)])
+    for span, part in slices.items():
+        found = [layer.read() for layer in regrouped.layers(part, "")]
+        np.testing.assert_array_equal(found, source.array[span])
+    assert source.begun == source.finished == 1
+
+
+@quick
+def test_a_reversed_stack_is_not_read_once_for_each_layer(monkeypatch):
+    monkeypatch.setattr(regrouped, "_GATHERED_BYTES", 1)
+    source = Counting(randn(100, 3))
+    np.testing.assert_array_equal(regrouped.Restacked("", source, axis=0, reverse=True).read(), source.array[::-1])
+    assert source.begun == 8
+
+
+def plain(w, x):
+    return scanned(w, x, lambda x, own: (jnp.tanh(x @ own), None))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda w, x: plain(w[:2], x) @ w[2] + plain(w[3:], x),
+        lambda w, x: scanned(w.reshape(2, 3, WIDTH, WIDTH), x, lambda x, block: (plain(block, x), None)),
+    ],
+)
+@quick
+def test_a_version_that_has_no_layers_has_the_same_weights(fn, monkeypatch):
+    weights = stack(6)["q"]
+    new = SavedModel(export(fn, INPUTS, weights))
+    later = {"restack_layers", "unroll_blocks", "flatten_weights", "unstack_layers"}
+    monkeypatch.setattr(passes, "PASSES", [each for each in passes.PASSES if each.name not in later])
+    old = SavedModel(export(fn, INPUTS, weights))
+    assert len(old.variables) < len(new.variables) == 6
+    assert not weight_changes.summary(old, new) and not weight_changes.summary(new, old)
+
+
+@pytest.mark.parametrize("other", [{"index": lambda i: 3 - i}, long({"first": 1})])
+@quick
+def test_no_request_copies_a_whole_stack_that_two_loops_take_in_different_ways(other):
+    result = export(lambda p, x: indexed(p, indexed(p, x), **other), INPUTS, stack(4))
+    module = module_of(result)
+    copies = [op.results[0].type.shape for name in ("reverse", "slice") for op in module.ops(f"stablehlo.{name}")]
+    assert not [shape for shape in copies if shape[1:] == [WIDTH, WIDTH]]
+    assert matrices(result) == [(4, WIDTH, WIDTH)] * 2

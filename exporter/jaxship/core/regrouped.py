@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ from jaxship.core.sources import CHUNK_BYTES, Source, array_chunks, boxes, piece
 
 # Layers that do not lie one after another are gathered this much at a time, with one reading of their stack for each.
 _GATHERED_BYTES = 2**26
+# More is gathered from a large stack, or the time to read it would grow with the square of its size.
+_MAX_READINGS = 8
 
 
 class Place(NamedTuple):
@@ -79,28 +81,21 @@ class Joined(Source):
             yield np.concatenate(blocks, axis=1)
 
     def _pieces_of_rows(self) -> Iterator[Array]:
-        readers = [_RowReader(part, self._rows) for part in self.parts]
+        readers = [_Reader(part) for part in self.parts]
         for row in range(self._rows):
-            for reader in readers:
-                yield from reader.row(row)
+            for reader, run in zip(readers, self._runs):
+                yield from reader.read(row * run, (row + 1) * run)
 
 
-class Run(Source):
-    """Consecutive elements of another weight, from `start` on, in a shape of their own."""
+class Reshaped(Source):
+    """Another weight in a new shape."""
 
-    def __init__(self, name: str, source: Source, shape: tuple[int, ...], *, start: int) -> None:
+    def __init__(self, name: str, source: Source, shape: tuple[int, ...]) -> None:
         super().__init__(name, shape, source.dtype)
         self._source = source
-        self._start = start
 
     def chunks(self) -> Iterator[Array]:
-        stop = self._start + math.prod(self.shape)
-        position = 0
-        for chunk in self._source.chunks():
-            wanted = chunk.reshape(-1)[max(self._start - position, 0) : max(stop - position, 0)]
-            position += chunk.size
-            if wanted.size:
-                yield wanted
+        return self._source.chunks()
 
 
 class Restacked(Source):
@@ -115,7 +110,8 @@ class Restacked(Source):
 
     def chunks(self) -> Iterator[Array]:
         count = self.shape[0]
-        at_once = max(1, _GATHERED_BYTES // (self.nbytes // count))
+        layer_bytes = self.nbytes // count
+        at_once = max(_GATHERED_BYTES // layer_bytes, math.ceil(count / _MAX_READINGS))
         for first in range(0, count, at_once)[:: self._step]:
             yield from array_chunks(self._gathered(range(first, min(first + at_once, count)))[:: self._step])
 
@@ -135,25 +131,42 @@ class Restacked(Source):
         return gathered
 
 
-class Layer(Source):
-    """One row of a stack of weights."""
+class _Run(Source):
+    """Consecutive elements of a stack, from `start` on."""
 
-    def __init__(self, name: str, reader: _RowReader, index: int) -> None:
-        super().__init__(name, reader.source.shape[1:], reader.source.dtype)
+    def __init__(self, name: str, reader: _Reader, shape: tuple[int, ...], *, start: int) -> None:
+        super().__init__(name, shape, reader.source.dtype)
         self.stack = reader.source
         self._reader = reader
-        self._index = index
+        self._start = start
 
     def chunks(self) -> Iterator[Array]:
-        return self._reader.row(self._index)
+        return self._reader.read(self._start, self._start + math.prod(self.shape))
+
+
+class Layer(_Run):
+    """One row of a stack of weights."""
+
+    def __init__(self, stack_name: str, reader: _Reader, index: int) -> None:
+        count, *shape = reader.source.shape
+        digits = len(str(count - 1))
+        self.subscript = f"[{index:0{digits}}]"
+        """What its name adds to that of its stack."""
+        super().__init__(stack_name + self.subscript, reader, tuple(shape), start=index * math.prod(shape))
 
 
 def layers(stack: Source, name: str) -> list[Source]:
     """The rows of a stack. Their names sort in their order, in which reading them all reads the stack once."""
-    count = stack.shape[0]
-    digits = len(str(count - 1))
-    reader = _RowReader(stack, count)
-    return [Layer(f"{name}[{index:0{digits}}]", reader, index) for index in range(count)]
+    reader = _Reader(stack)
+    return [Layer(name, reader, index) for index in range(stack.shape[0])]
+
+
+def slices(stack: Source, name: str, spans: Collection[range]) -> dict[range, Source]:
+    """The rows of a stack in each of these spans. Reading them all in their order reads the stack once."""
+    row_shape = stack.shape[1:]
+    row_size = math.prod(row_shape)
+    reader = _Reader(stack, end=max(span.stop for span in spans) * row_size)
+    return {span: _Run(name, reader, (len(span), *row_shape), start=span.start * row_size) for span in spans}
 
 
 def leaves(source: Source) -> list[Source]:
@@ -163,28 +176,47 @@ def leaves(source: Source) -> list[Source]:
     return [leaf for part in source.parts for leaf in leaves(part)]
 
 
-class _RowReader:
-    """Reads a source as rows of equal size, and goes on from where it was if it can."""
+class _Progress(NamedTuple):
+    """How far a source has been read."""
 
-    def __init__(self, source: Source, rows: int) -> None:
+    position: int
+    unread: Array
+    """What is left of the latest chunk."""
+    chunks: Iterator[Array]
+
+
+class _Reader:
+    """Reads runs of a source's elements, and goes on from where it was if it can. No run goes past `end`."""
+
+    def __init__(self, source: Source, *, end: int | None = None) -> None:
         self.source = source
-        self._rows = rows
-        lengths = _lengths(math.prod(source.shape) // rows, CHUNK_BYTES // source.dtype.itemsize)
-        self._shapes = [(length,) for length in lengths]
-        self._paused: dict[int, Iterator[Array]] = {}
-        """The pieces that are left, under the number of the row that they start with."""
+        self._end = math.prod(source.shape) if end is None else end
+        self._paused: _Progress | None = None
 
-    def row(self, index: int) -> Iterator[Array]:
-        rest = self._paused.pop(index, None)
-        self._paused.clear()
-        if rest is None:
-            everything = pieces(self.source, self._shapes * self._rows)
-            rest = itertools.islice(everything, index * len(self._shapes), None)
-        yield from itertools.islice(rest, len(self._shapes))
-        if index + 1 < self._rows:
-            self._paused[index + 1] = rest
-        else:
-            next(rest, None)  # A reader may check its file at the end.
+    def read(self, start: int, stop: int) -> Iterator[Array]:
+        position, unread, chunks = self._resume(start)
+        chunk_size = CHUNK_BYTES // self.source.dtype.itemsize
+        while position < stop:
+            if not unread.size:
+                unread = next(chunks).reshape(-1)
+            taken = unread[: min(stop - position, chunk_size)]
+            wanted = taken[max(start - position, 0) :]
+            unread = unread[taken.size :]
+            position += taken.size
+            if wanted.size:
+                yield wanted
+        if stop < self._end:
+            self._paused = _Progress(position, unread, chunks)
+            return
+        for _ in chunks:  # A source may check its file at the end.
+            pass
+
+    def _resume(self, start: int) -> _Progress:
+        paused = self._paused
+        self._paused = None
+        if paused is not None and paused.position <= start:
+            return paused
+        return _Progress(0, np.empty(0, self.source.dtype), self.source.chunks())
 
 
 def _lengths(total: int, most: int) -> list[int]:

@@ -17,7 +17,7 @@ from jax import Array, lax
 
 from jaxship.core import Source
 from jaxship.core.options import CompileOptions
-from jaxship.core.regrouped import Run
+from jaxship.core.regrouped import Reshaped
 from jaxship.ir import builder, opened, rewriting
 from jaxship.ir.opened import ROW
 from jaxship.ir.records import Operation, Program, Region, Value
@@ -72,24 +72,26 @@ class _Flattening:
             return None
         shape = _matrix_shape(product, position)
         weight = _before_reshapes(product.inputs[position], makers)
-        row = makers.get(weight)
-        source = row.inputs[0].source if row is not None and row.primitive is ROW else weight.source
+        maker = makers.get(weight)
+        row = maker if maker is not None and maker.primitive is ROW else None
+        source = weight.source if row is None else row.inputs[0].source
         if source is None or source in self._excluded or weight.shape == shape:
             return None
 
         operands = list(product.inputs)
         rows = []
-        if row is None or weight.source is not None:
+        if row is None:
             operands[position] = self._stored_as(source, shape)
         else:
-            rows.append(opened.row(self._stored_as(source, (source.shape[0], *shape)), row.params["of"], row))
+            stack = self._stored_as(source, (source.shape[0], *shape))
+            rows.append(opened.row(stack, row.params["of"], row))
             operands[position] = rows[0].outputs[0]
         again = builder.traced(functools.partial(_with_a_matrix, product, position), operands, product)
         return again.with_operations(rows + again.operations)
 
     def _stored_as(self, source: Source, shape: tuple[int, ...]) -> Value:
         if (source, shape) not in self.matrices:
-            self.matrices[source, shape] = builder.weight(Run(self._weight_name(source), source, shape, start=0))
+            self.matrices[source, shape] = builder.weight(Reshaped(self._weight_name(source), source, shape))
         return self.matrices[source, shape]
 
 

@@ -6,18 +6,19 @@ Where the index follows from constants alone and goes through the layers one by 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
 
+from jaxship.core import Source
 from jaxship.ir import builder, comparing, opened, rewriting
 from jaxship.ir.opened import ROW, Opened
 from jaxship.ir.records import Operation, Program, Region, Value
 from jaxship.jax_compat import exports, jaxprs
-from jaxship.passes import stacks
+from jaxship.passes import restacking, stacks
 from jaxship.passes.base import Context, Pass
 
 # What an index may be computed with.
@@ -27,7 +28,14 @@ _COUNTING |= {"convert_element_type", "iota", "rev", "slice", "broadcast_in_dim"
 
 def scan_indexed_layers(program: Program, context: Context) -> Program:
     """Turn a loop that takes `weights[i]` at each turn into a `scan` over those weights."""
-    return program.map(_of_signature)
+    changed = program.map(lambda region: _of_signature(region, kept_whole=frozenset()))
+    if comparing.same_program(program, changed):
+        return program
+    # To copy a layer at each turn takes less memory than to slice or reverse the whole stack for each request.
+    copied = restacking.copied_stacks(changed.map(lambda region: opened.opened(region, lambda body: True)))
+    if not copied:
+        return changed
+    return program.map(lambda region: _of_signature(region, kept_whole=copied))
 
 
 def has_work(body: Region) -> bool:
@@ -54,26 +62,27 @@ def picks_a_layer(operation: Operation) -> bool:
     return all(isinstance(size, int) for size in sizes) and tuple(sizes) == (1, *stack.shape[1:])
 
 
-def _of_signature(region: Region) -> Region:
-    """Only tracing a loop again shows what now comes from weights alone, such as the stack of an inner loop."""
+def _of_signature(region: Region, kept_whole: Set[Source]) -> Region:
+    """The signature with scans over its layers. No stack in `kept_whole` is sliced or reversed for one."""
+    # Only tracing a loop again shows what now comes from weights alone, such as the stack of an inner loop.
     while True:
         before = opened.opened(region, has_work).pruned()
-        after = _scanning_all(before)
+        after = _scanning_all(before, kept_whole)
         if comparing.same_region(before, after):
             return region
         region = opened.closed(after)
 
 
-def _scanning_all(region: Region) -> Region:
+def _scanning_all(region: Region, kept_whole: Set[Source]) -> Region:
     makers = {value: operation for operation in opened.walk(region) for value in operation.outputs}
 
     def of_region(each: Region) -> Region:
-        return rewriting.replace_own_operations(each, lambda operation: _scanning(operation, makers))
+        return rewriting.replace_own_operations(each, lambda operation: _scanning(operation, makers, kept_whole))
 
     return opened.map_regions(region, of_region)
 
 
-def _scanning(scan: Operation, makers: Mapping[Value, Operation]) -> Region | None:
+def _scanning(scan: Operation, makers: Mapping[Value, Operation], kept_whole: Set[Source]) -> Region | None:
     """The scan with rows in place of the layers that it picks, after the operations that give their stacks."""
     if not isinstance(scan, Opened) or not stacks.is_scan(scan) or not has_work(scan.bodies[0]):
         return None
@@ -86,8 +95,9 @@ def _scanning(scan: Operation, makers: Mapping[Value, Operation]) -> Region | No
         if not picks_a_layer(operation) or operation.inputs[0] in own:
             return None
         stack, index, *_ = operation.inputs
-        layers = counting.run_of_layers(index, count=int(stack.shape[0]))
-        if layers is None:
+        count = int(stack.shape[0])
+        layers = counting.run_of_layers(index, count=count)
+        if layers is None or (stack.source in kept_whole and layers != range(count)):
             return None
         picked = builder.traced(functools.partial(_picked, layers), [stack], operation)
         before.extend(picked.operations)
@@ -131,10 +141,10 @@ class _Counting:
         self._scan = scan
         self._makers = makers
         self._known: dict[tuple[Value, int], Any] = {}
-        self._rows = list(range(scan.params["length"]))
+        self._rows = range(scan.params["length"])
         """The row that the scan is at, for each turn."""
         if scan.params["reverse"]:
-            self._rows.reverse()
+            self._rows = self._rows[::-1]
 
     def run_of_layers(self, index: Value, *, count: int) -> range | None:
         """The index at each row of the scan, if it goes up or down by one, and stays among `count` layers."""
@@ -143,7 +153,7 @@ class _Counting:
         try:
             with exports.on_the_cpu(), jax.set_mesh(None):
                 by_row = {row: self._value(index, turn).item() for turn, row in enumerate(self._rows)}
-        except _Unknown:
+        except (_Unknown, RecursionError):  # The latter for an index that takes hundreds of steps.
             return None
         found = [by_row[row] for row in sorted(by_row)]
         for step in (1, -1):

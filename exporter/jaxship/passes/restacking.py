@@ -7,14 +7,13 @@ compute. So a cast moves into the scan, and a rearranged stack is read piece by 
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from jax import lax
 
-from jaxship.core import Source
-from jaxship.core.regrouped import Restacked, Run
+from jaxship.core import Source, regrouped
+from jaxship.core.regrouped import Reshaped, Restacked
 from jaxship.ir import builder, comparing, opened, rewriting
 from jaxship.ir.opened import ROW, Opened
 from jaxship.ir.records import Operation, Program, Region, Value
@@ -51,21 +50,30 @@ def _casting_rows(region: Region) -> Region:
     return opened.map_regions(region, lambda each: rewriting.replace_own_operations(each, replacement))
 
 
-def _storing_rearranged(program: Program) -> Program:
-    users: dict[Source, list[Operation | None]] = defaultdict(list)
-    scanned: set[Source] = set()
-    for region in program.regions.values():
-        scanned |= _rearranged_stacks(region)
-        for used, operations in stacks.uses(region).items():
-            if isinstance(used, Source):
-                users[used] += operations
+def copied_stacks(program: Program) -> set[Source]:
+    """The stacks that cannot be stored as their scans take them, so that each request would rearrange them."""
+    return {stack for stack, weights in _replacements(program).items() if not weights}
 
+
+def _storing_rearranged(program: Program) -> Program:
     weights: dict[Value, Value] = {}
-    for stack in scanned:
-        weights |= _stored_results(stack, program.weight_name(stack), users[stack])
+    for replacements in _replacements(program).values():
+        weights.update(replacements)
     if not weights:
         return program
     return program.map(lambda region: opened.map_regions(region.substituted(weights), Region.pruned))
+
+
+def _replacements(program: Program) -> dict[Source, Mapping[Value, Value]]:
+    """For each stack that is rearranged before a scan, the values that weights can take the place of."""
+    users: dict[Source, list[Operation | None]] = defaultdict(list)
+    rearranged: set[Source] = set()
+    for region in program.regions.values():
+        rearranged |= _rearranged_stacks(region)
+        for used, operations in stacks.uses(region).items():
+            if isinstance(used, Source):
+                users[used] += operations
+    return {stack: _stored_results(stack, program.weight_name(stack), users[stack]) for stack in rearranged}
 
 
 def _rearranged_stacks(region: Region) -> set[Source]:
@@ -86,35 +94,47 @@ def _rearranged_stacks(region: Region) -> set[Source]:
 
 def _stored_results(stack: Source, name: str, users: Sequence[Operation | None]) -> Mapping[Value, Value]:
     """A weight for the result of each user of a stack, if together they can take its place and are no larger."""
-    shared: dict[str, Value] = {}
-    weights = {}
-    for user in users:
-        source = None if user is None else _rearranged(stack, f"{name}:{user.primitive.name}", user)
-        if user is None or source is None:
-            return {}
-        weights[user.outputs[0]] = shared.setdefault(f"{user.primitive}{user.params}", builder.weight(source))
-    if sum(map(stacks.elements, shared.values())) > math.prod(stack.shape):
+    operations = [user for user in users if user is not None and user.outputs and stacks.elements(user.outputs[0])]
+    if len(operations) < len(users):
         return {}
-    return weights
+    spans = {each.outputs[0]: span for each in operations if (span := _sliced_rows(each))}
+    if len(spans) == len(operations):
+        if sum(map(len, set(spans.values()))) > stack.shape[0]:
+            return {}
+        slices = regrouped.slices(stack, f"{name}:slice", set(spans.values()))
+        return {result: builder.weight(slices[span]) for result, span in spans.items()}
+
+    # Any other result is as large as the stack, so there is room for only one.
+    first = operations[0]
+    are_alike = all(each.primitive is first.primitive and each.params == first.params for each in operations)
+    source = _rearranged(stack, name, first) if are_alike else None
+    if source is None:
+        return {}
+    return {each.outputs[0]: builder.weight(source) for each in operations}
+
+
+def _sliced_rows(operation: Operation) -> range | None:
+    """The rows that an operation takes, if it is a slice of whole rows that follow one another."""
+    if operation.primitive is not lax.slice_p or set(operation.params["strides"] or [1]) != {1}:
+        return None
+    shape = operation.outputs[0].shape
+    first = operation.params["start_indices"][0]
+    if not isinstance(first, int) or shape[1:] != operation.inputs[0].shape[1:]:
+        return None
+    return range(first, first + int(shape[0]))
 
 
 def _rearranged(stack: Source, name: str, operation: Operation) -> Source | None:
-    """An operation's result as a source, if it can be read from the stack with little memory."""
+    """An operation's result as a source, if it holds the whole stack and can be read from it with little memory."""
     params = operation.params
-    if not operation.outputs or not stacks.elements(operation.outputs[0]):
-        return None
-    shape = tuple(map(int, operation.outputs[0].shape))
     if operation.primitive is lax.reshape_p and params["dimensions"] is None:
-        return Run(name, stack, shape, start=0)
-    if operation.primitive is lax.slice_p and shape[1:] == stack.shape[1:] and set(params["strides"] or [1]) == {1}:
-        first = params["start_indices"][0]
-        return Run(name, stack, shape, start=first * math.prod(shape[1:])) if isinstance(first, int) else None
+        return Reshaped(name, stack, tuple(map(int, operation.outputs[0].shape)))
     if operation.primitive is lax.rev_p and tuple(params["dimensions"]) == (0,):
-        return Restacked(name, stack, axis=0, reverse=True)
+        return Restacked(f"{name}:rev", stack, axis=0, reverse=True)
     if operation.primitive is lax.transpose_p:
         axis, *others = params["permutation"]
         if others == sorted(others):
-            return Restacked(name, stack, axis=axis)
+            return Restacked(f"{name}:transpose", stack, axis=axis)
     return None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -45,8 +46,15 @@ def plan(program: Program, before_regrouping: Program) -> dict[Source, Variable]
     regions = list(before_regrouping.regions.values())
     origins = set(before_regrouping.sources())
 
+    @functools.cache
+    def name_of(source: Source) -> str:
+        """Layers are named after their stack, so those of two stacks with one name are told apart as the stacks are."""
+        if isinstance(source, Layer):
+            return names.take(name_of(source.stack) + source.subscript)
+        return names.take(program.weight_name(source))
+
     def variable(source: Source, stored: Source) -> Variable:
-        name = names.take(program.weight_name(source))
+        name = name_of(source)
         origin = source.stack if isinstance(source, Layer) and source not in origins else source
         if not isinstance(stored, Joined):
             return Variable(name, stored, source.dtype, origin, regions)
