@@ -64,10 +64,11 @@ def test_there_is_a_numbered_file_for_each_pass_and_stage():
         "11-unstack_layers.txt",
         "12-swap_operands.txt",
         "13-close_control_flow.txt",
-        "14-pack_weights.txt",
-        "15-lower.mlir",
-        "16-rewrite.mlir",
-        "17-judge.txt",
+        "14-widen_in_turn.txt",
+        "15-pack_weights.txt",
+        "16-lower.mlir",
+        "17-rewrite.mlir",
+        "18-judge.txt",
     ]
     assert "weight 'stack': float32[3,4,4]" in stage("capture")
     assert "weight 'stack:mul'" in stage("fold_weights")

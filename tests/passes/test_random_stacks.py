@@ -62,9 +62,6 @@ def test_the_passes_keep_the_answers(seed, monkeypatch):
         for name, region in transformed.regions.items():
             assert_close(run(region, random.request), random.answer(name), tolerance)
     given = {source for trace in captured.traces.values() for source in trace.region.sources()}
-    returns_a_weight = any(value.source for region in transformed.regions.values() for value in region.outputs)
-    if "int8_weights" in transformed.passes and returns_a_weight:
-        pytest.xfail("a weight that is returned keeps its floats beside its 8 bits")
     assert stored_bytes(transformed.variables) <= stored_bytes(given)
 
 

@@ -82,11 +82,13 @@ def quantize_weights(program: Program, context: Context) -> Program:
 def _choose(program: Program, notify: Notify) -> dict[Source, Quantized]:
     """The weights that gain from 8 bits and are not harmed by them."""
     uses = _uses(program)
-    nested = program.nested_weights()
+    kept_as_floats = set(program.nested_weights())
+    for region in program.regions.values():
+        kept_as_floats.update(value.source for value in region.outputs if value.source is not None)
     quantized = {}
     sensitive = []
     for source in uses:
-        if not isinstance(source, Source) or source in nested or not _is_large_and_floating(source):
+        if not isinstance(source, Source) or source in kept_as_floats or not _is_large_and_floating(source):
             continue
         consumers = list(_consumers(source, uses))
         if not consumers:
