@@ -94,13 +94,14 @@ class _Widening:
 
 
 def _may_have_one_row(product: Operation, weight: Value) -> bool:
-    """Whether a matrix may be multiplied with a single vector."""
+    """Whether a matrix may be multiplied with a single vector. A batch of sequences is padded to more."""
     if product.primitive is not lax.dot_general_p:
         return False
     contracted, (batch, _) = product.params["dimension_numbers"]
     position = 1 - product.inputs.index(weight)
     rows = [size for axis, size in enumerate(product.inputs[position].shape) if axis not in contracted[position]]
-    return not batch and all(size == 1 for size in rows if isinstance(size, int))
+    varying = [size for size in rows if size != 1]
+    return not batch and len(varying) <= 1 and not any(isinstance(size, int) for size in varying)
 
 
 PASS = Pass(name="widen_in_turn", applies=lambda options: "cpu" in options.settings.stamp.platforms, run=widen_in_turn)
