@@ -1,7 +1,8 @@
-"""The functions through which a batched signature calls its module: on a batch, on a whole request, or in chunks.
+"""The ways in which a batched signature calls its module: on a whole request, on a batch, or in chunks.
 
-Each takes the inputs that have rows, then those that requests share, then the weights. What BatchFunction is given goes
-to the host, so a weight is passed as its handle and read inside. Those of int32 are on the host anyway.
+The last two are functions. Each takes the inputs that have rows, then those that requests share, then the weights. What
+BatchFunction is given goes to the host, so a weight is passed as its handle and read inside. Those of int32 are on the
+host anyway.
 """
 
 import dataclasses
@@ -20,7 +21,7 @@ from jaxship.graph.batching.chunks import in_chunks
 
 @dataclass(frozen=True)
 class _Arguments:
-    """A function's view of the module's arguments."""
+    """The module's arguments, in the graph or function that calls it."""
 
     rows: Sequence[Tensor]
     shared: Sequence[Tensor]
@@ -39,7 +40,6 @@ class ModuleCalls:
         self._has_rows = has_rows
         # Each function is defined when it is first needed, and then serves every signature that calls the module.
         self.define_batch = functools.cache(self._define_batch)
-        self._whole = functools.cache(self._define_whole)
         self._chunked = functools.cache(self._define_chunked)
 
     @property
@@ -58,18 +58,19 @@ class ModuleCalls:
         function.finish([unread])
         return function.name
 
-    def call_whole(self, name: str, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """The module's results for these inputs, as they are."""
-        return self._call(self._whole(), name, [*inputs, *self.weights])
+    def call_whole(self, name: str, rows: Sequence[Tensor], shared: Sequence[Tensor]) -> list[Tensor]:
+        """The module's results for these inputs, as they are. A function in between would take another thread."""
+        arguments = _Arguments(rows, shared, [weight.value for weight in self._weights])
+        return [result.on(self._graph.host) for result in self._call_module(self._graph, arguments, name)]
 
     def call_in_chunks(self, name: str, count: Tensor, inputs: Sequence[Tensor], sizes: Tensor) -> list[Tensor]:
         """The results for `count` rows, from one call after another, each with one of `sizes` rows."""
-        return self._call(self._chunked(), name, [count, sizes, *inputs, *self.weights])
-
-    def _define_whole(self) -> Function:
-        function = Function(self._graph, f"{self.callee.name}_whole")
-        function.finish(self._call_module(function, self._declare_arguments(function)))
-        return function
+        arguments = [count, sizes, *inputs, *self.weights]
+        types = self.callee.result_types
+        attrs = {"f": self._chunked().reference, "Tin": [each.dtype for each in arguments], "Tout": types}
+        # The call is not pinned, since the module runs where its caller is placed.
+        results = self._graph.calls(CALL_OP, arguments, types, name=name, **attrs)
+        return [result.on(self._graph.host) for result in results]
 
     def _define_chunked(self) -> Function:
         function = Function(self._graph, f"{self.callee.name}_chunks")
@@ -99,16 +100,9 @@ class ModuleCalls:
             values.append(value)
         return _Arguments(rows, shared, values)
 
-    def _call_module(self, function: Function, arguments: _Arguments) -> list[Tensor]:
-        """Call the module from inside `function`, with its inputs back in their own order."""
+    def _call_module(self, caller: Graph, arguments: _Arguments, name: str = "") -> list[Tensor]:
+        """Call the module, with its inputs back in their own order."""
         rows = iter(arguments.rows)
         shared = iter(arguments.shared)
         inputs = [next(rows if has_rows else shared) for has_rows in self._has_rows]
-        return self.callee.apply(function, [*arguments.weights, *inputs])
-
-    def _call(self, function: Function, name: str, arguments: Sequence[Tensor]) -> list[Tensor]:
-        """Call `function` from the graph. The call is not pinned, since the module runs where its caller is placed."""
-        types = self.callee.result_types
-        attrs = {"f": function.reference, "Tin": [each.dtype for each in arguments], "Tout": types}
-        results = self._graph.calls(CALL_OP, arguments, types, name=name, **attrs)
-        return [result.on(self._graph.host) for result in results]
+        return self.callee.apply(caller, [*arguments.weights, *inputs], name)

@@ -166,5 +166,6 @@ class Router:
             is_alone = self._host.add("Identity", [count], T=INT)
             count = count.after(self._limit.admit(request.shapes, sizes, [is_alone]))
         places = request.row_places(count, sizes[batch])
-        inputs = [x[places] for x in self._rows] + [each.tensor for each in self._shared]
-        return [result.head(count) for result in self._calls.call_whole(f"{self._name}/alone", inputs)]
+        rows = [x[places] for x in self._rows]
+        results = self._calls.call_whole(f"{self._name}/alone", rows, [each.tensor for each in self._shared])
+        return [result.head(count) for result in results]
