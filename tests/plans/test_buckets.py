@@ -17,7 +17,7 @@ from jaxship.formats.reader import SavedModel
 from jaxship.passes import masking
 from jaxship.runtime.process import Runtime, RuntimeFailure
 from jaxship.verification import replay
-from jaxship_versions.targets import find_target
+from jaxship_versions.targets import all_targets, find_target
 
 MASKED = {"x": "f32[b,s]", "mask": "bool[b,s]"}
 
@@ -74,6 +74,14 @@ def test_nor_does_one_of_many_rows_that_overrides_a_default():
     arrays = [randn(*shape) for shape in [(1, 3), (3, 8), (5, 2), (23, 7)]]
     requests = [({"x": x, "scale": np.float32(3)}, 3 * x.sum(1)) for x in arrays]
     assert compiled_shapes(result, requests) == (4, 4)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("target", [each.name for each in all_targets() if each.safe_batching])
+def test_a_lone_request_a_batch_and_a_chunk_share_one_compile(target):
+    result = export(centered, {"x": "f32[b,4]"}, target=target, buckets={"b": [2]})
+    requests = [({"x": randn(rows, 4)}, centered(randn(rows, 4))) for rows in (1, 1, 3, 40)]
+    assert compiled_shapes(result, requests, target) == (1, 1)
 
 
 def test_past_the_last_bucket_shapes_grow_with_the_logarithm_of_the_size():

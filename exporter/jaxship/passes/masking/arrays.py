@@ -44,6 +44,8 @@ class Padded:
     """Its elements, if it is a small constant."""
     is_common: bool = False
     """Whether it is known to be the same in every row, as what follows from weights and constants is."""
+    summable_axis: int | None = None
+    """An axis along which its padding changes no sum. It is zero there, unless every true element is NaN."""
 
     @property
     def dtype(self) -> Any:
@@ -108,6 +110,11 @@ def as_index(array: Any) -> Array:
     if own.max > wanted.max:
         array = lax.clamp(np.array(max(own.min, wanted.min), dtype), array, np.array(wanted.max, dtype))
     return lax.convert_element_type(array, INDEX)
+
+
+def is_a_full_float(dtype: Any) -> bool:
+    """Whether a type is of real floats with infinities and NaN, which some of 8 bits or fewer lack."""
+    return bool(jnp.issubdtype(dtype, np.floating)) and dtype.itemsize > 1
 
 
 def lowest(dtype: Any) -> np.ndarray:

@@ -131,7 +131,12 @@ class Frame:
         if not wanted <= done:
             x.array = arrays.where(self.mask(x, sorted(wanted - done)), x.array, value)
             x.filling = Filling(value, done | wanted)
+            x.summable_axis = None
         return x.array
+
+    def fill_for_a_sum(self, x: Padded, summed: Iterable[int]) -> Array:
+        """The array, with padding that changes no sum along these axes, whatever finite factors its terms get."""
+        return self.fill(x, [axis for axis in summed if axis != x.summable_axis], 0)
 
     def repeat_last(self, x: Padded, among: Iterable[int]) -> Array:
         """The array, with copies of its last true element in the padding along these axes."""

@@ -19,6 +19,7 @@ from jaxship.passes.masking import (
     reductions,
     reshapes,
     scatters,
+    softmax,
     sorting,
     windows,
 )
@@ -65,12 +66,14 @@ class Interpreter:
                 return Padded(value.constant, value.shape, known=_small(value), is_common=True)
             return values[value]
 
+        softmax_rules = softmax.rules(region)
         for operation in region.operations:
             operands = [read(value) for value in operation.inputs]
-            values.update(zip(operation.outputs, self._results(frame, operation, operands), strict=True))
+            results = self._results(frame, operation, operands, softmax_rules.get(operation, self._by_rule))
+            values.update(zip(operation.outputs, results, strict=True))
         return [read(value) for value in region.outputs]
 
-    def _results(self, frame: Frame, operation: Operation, operands: list[Padded]) -> list[Padded]:
+    def _results(self, frame: Frame, operation: Operation, operands: list[Padded], rule: Rule) -> list[Padded]:
         if self._rooms.rows is not None and _cannot_be_mapped(operation):
             raise NoRule(operation, [], "drawn from a generator that cannot be mapped")
         sizes = self._sizes(operation)
@@ -86,7 +89,7 @@ class Interpreter:
 
         try:
             with jaxprs.traced_at(operation.eqn, operation.traceback):
-                made = self._by_rule(frame, operation, operands)
+                made = rule(frame, operation, operands)
                 return [self._in_its_room(result, value) for result, value in zip(made, operation.outputs)]
         except UNTRACEABLE as error:
             raise NoRule(operation, sizes) from error

@@ -9,6 +9,7 @@ from jax import lax
 
 from jaxship.ir.records import Operation
 from jaxship.jax_compat import axes
+from jaxship.passes.masking import arrays
 from jaxship.passes.masking.arrays import Filling, Padded
 from jaxship.passes.masking.frame import Frame, NoRule, Rule, sizes_in
 
@@ -26,9 +27,10 @@ def mapped(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequen
     maps = require_mapped(frame, operation)
     results = frame.apply(operation, [x.array for x in operands])
     filling = _filling(operation, operands, maps)
-    if filling is None:
+    summable_axis = _summable_axis(operation, operands, maps)
+    if filling is None and summable_axis is None:
         return results
-    return [Padded(results[0], operation.outputs[0].shape, filling)]
+    return [Padded(results[0], operation.outputs[0].shape, filling, summable_axis=summable_axis)]
 
 
 def require_mapped(frame: Frame, operation: Operation) -> Sequence[axes.AxisMap]:
@@ -74,6 +76,20 @@ def _filling(operation: Operation, operands: Sequence[Padded], maps: Sequence[ax
             return None
         zeroed &= x.filling.axes
     return Filling(np.zeros((), operation.outputs[0].aval.dtype), zeroed)
+
+
+def _summable_axis(operation: Operation, operands: Sequence[Padded], maps: Sequence[axes.AxisMap]) -> int | None:
+    """The result's, if the operation only moves or rounds the elements of an operand that has one."""
+    if not operands or operands[0].summable_axis is None:
+        return None
+    if operation.primitive.name in _MOVES or is_a_float_cast(operation):
+        return maps[0][operands[0].summable_axis]
+    return None
+
+
+def is_a_float_cast(operation: Operation) -> bool:
+    """Whether an operation is a cast that keeps zero and NaN."""
+    return operation.primitive is lax.convert_element_type_p and arrays.is_a_full_float(operation.outputs[0].aval.dtype)
 
 
 def _is_a_positive_number(x: Padded) -> bool:

@@ -43,6 +43,10 @@ def reduction(frame: Frame, operation: Operation, operands: list[Padded]) -> Seq
     return frame.apply(operation, [frame.fill(x, operation.params["axes"], identity)])
 
 
+def summation(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
+    return frame.apply(operation, [frame.fill_for_a_sum(operands[0], operation.params["axes"])])
+
+
 def cumulative(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
     """Going forwards, the padding comes after every true element, and so needs no mask."""
     (x,) = operands
@@ -85,7 +89,7 @@ def skipping_padding(operation: Operation) -> Callable[[list[Any], list[Any]], l
 def contraction(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
     """Both sides are masked, since zero times NaN is NaN."""
     contracted, _batch = operation.params["dimension_numbers"]
-    return frame.apply(operation, [frame.fill(x, own, 0) for x, own in zip(operands, contracted, strict=True)])
+    return frame.apply(operation, [frame.fill_for_a_sum(x, own) for x, own in zip(operands, contracted, strict=True)])
 
 
 def grouped_contraction(frame: Frame, operation: Operation, operands: list[Padded]) -> Sequence[Any]:
@@ -126,7 +130,8 @@ def attention(frame: Frame, operation: Operation, operands: list[Padded]) -> Seq
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "argmax", "argmin"), reduction),
+    "reduce_sum": summation,
+    **dict.fromkeys(("reduce_prod", "reduce_max", "reduce_min", "argmax", "argmin"), reduction),
     **dict.fromkeys(("reduce_and", "reduce_or", "reduce_xor"), reduction),
     **dict.fromkeys(("cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp"), cumulative),
     "reduce": general_reduction,
