@@ -19,7 +19,7 @@ PRETRAINED = {
 }
 RESIZED = {"ResNet-18 of any size": "ResNet-18", "DistilGPT-2 to 64": "DistilGPT-2"}
 """The pretrained models that are also measured under other bounds."""
-NAMES = [*PRETRAINED, *SYNTHETIC, *RESIZED, "Pooled convolution"]
+NAMES = [*PRETRAINED, *SYNTHETIC, *RESIZED, "Pooled convolution", "Ranker"]
 MADE_UP: dict[str, made_up.Shapes] = {
     "Ranker": made_up.ranker_shapes(),
     "BERT-base": made_up.bert_shapes(layers=12, width=768),

@@ -13,7 +13,7 @@ from benchmarks import measure, models, narrow, traffic
 from benchmarks.measure import PEERS, Setup
 from tools.docs import table
 
-_SERVED = [*models.PRETRAINED, "100 MiB"]
+_SERVED = [*models.PRETRAINED, "100 MiB", "Ranker"]
 _MEMORY_IN_THE_CHART = ("MiniLM", "1 GiB")
 
 
