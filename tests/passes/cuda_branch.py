@@ -21,7 +21,8 @@ from jaxship_versions import settings
 def documented(query, key, value, *rest, scale, causal, window, biased):
     """What cuDNN documents, with its own masks. It may multiply what lies past a length by zero."""
     assert query.dtype == key.dtype == value.dtype != np.float32
-    key, value = (jnp.repeat(x, query.shape[2] // key.shape[2], 2) for x in (key, value))
+    # They are widened first, since XLA can abort on repeating bfloat16 on a processor without AVX-512.
+    key, value = (jnp.repeat(x.astype(np.float32), query.shape[2] // key.shape[2], 2) for x in (key, value))
     scores = scale * jnp.einsum("bthd,bshd->bhts", query, key, preferred_element_type=np.float32)
     if biased:
         assert rest[0].dtype == query.dtype and rest[0].shape[2:] == scores.shape[2:]
