@@ -93,6 +93,11 @@ def is_float(dtype: DType) -> bool:
     return dtype.name.startswith(("float", "bfloat"))
 
 
+def is_full_float(dtype: DType) -> bool:
+    """Whether a dtype is a float of 16 bits or more. Some narrower ones lack infinities or NaN."""
+    return is_float(dtype) and dtype.itemsize > 1
+
+
 def is_integer(dtype: DType) -> bool:
     return dtype.name.startswith(("int", "uint"))
 

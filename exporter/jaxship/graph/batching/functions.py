@@ -59,7 +59,10 @@ class ModuleCalls:
         return function.name
 
     def call_whole(self, name: str, rows: Sequence[Tensor], shared: Sequence[Tensor]) -> list[Tensor]:
-        """The module's results for these inputs, as they are. A function in between would take another thread."""
+        """The module's results for these inputs, as they are.
+
+        The graph calls the module itself, since TensorFlow would run a function around it on another thread.
+        """
         arguments = _Arguments(rows, shared, [weight.value for weight in self._weights])
         return [result.on(self._graph.host) for result in self._call_module(self._graph, arguments, name)]
 

@@ -4,9 +4,7 @@ from collections import ChainMap
 from collections.abc import MutableMapping
 from typing import TypeAlias
 
-import jax.numpy as jnp
-import numpy as np
-
+from jaxship.core import dtypes
 from jaxship.ir.records import Operation, Value
 from jaxship.passes.attention.axes import Labelled, Labels
 from jaxship.passes.attention.numbers import Numbers
@@ -60,7 +58,6 @@ class Trail:
 
 def whole(value: Value, labels: Labels) -> Labelled:
     """A value that must be floats, as many as the scores are, and each with its own place."""
-    require(len(labels) == len(value.shape) and jnp.issubdtype(value.aval.dtype, np.floating))
-    require(value.aval.dtype.itemsize > 1)
+    require(len(labels) == len(value.shape) and dtypes.is_full_float(value.aval.dtype))
     require(all(label is not None or size == 1 for label, size in zip(labels, value.shape)))
     return Labelled(value, labels)

@@ -112,11 +112,6 @@ def as_index(array: Any) -> Array:
     return lax.convert_element_type(array, INDEX)
 
 
-def is_a_full_float(dtype: Any) -> bool:
-    """Whether a type is of real floats with infinities and NaN, which some of 8 bits or fewer lack."""
-    return bool(jnp.issubdtype(dtype, np.floating)) and dtype.itemsize > 1
-
-
 def lowest(dtype: Any) -> np.ndarray:
     """The identity of a maximum."""
     return _extreme(dtype, -1)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxship.core import dtypes
 from jaxship.ir.records import Operation
 from jaxship.jax_compat import axes
-from jaxship.passes.masking import arrays
 from jaxship.passes.masking.arrays import Filling, Padded
 from jaxship.passes.masking.frame import Frame, NoRule, Rule, sizes_in
 
@@ -79,7 +79,7 @@ def _filling(operation: Operation, operands: Sequence[Padded], maps: Sequence[ax
 
 
 def _summable_axis(operation: Operation, operands: Sequence[Padded], maps: Sequence[axes.AxisMap]) -> int | None:
-    """The result's, if the operation only moves or rounds the elements of an operand that has one."""
+    """Where an operand's summable axis goes in the result, if the operation only moves or rounds its elements."""
     if not operands or operands[0].summable_axis is None:
         return None
     if operation.primitive.name in _MOVES or is_a_float_cast(operation):
@@ -89,7 +89,7 @@ def _summable_axis(operation: Operation, operands: Sequence[Padded], maps: Seque
 
 def is_a_float_cast(operation: Operation) -> bool:
     """Whether an operation is a cast that keeps zero and NaN."""
-    return operation.primitive is lax.convert_element_type_p and arrays.is_a_full_float(operation.outputs[0].aval.dtype)
+    return operation.primitive is lax.convert_element_type_p and dtypes.is_full_float(operation.outputs[0].aval.dtype)
 
 
 def _is_a_positive_number(x: Padded) -> bool:

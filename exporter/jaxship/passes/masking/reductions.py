@@ -29,7 +29,7 @@ def _all_bits(dtype: Any) -> np.ndarray:
 
 # Of equal elements, `argmax` and `argmin` take the first, so padding that ties with a true element loses.
 IDENTITIES: dict[str, Callable[[Any], np.ndarray]] = {
-    **dict.fromkeys(("reduce_sum", "reduce_or", "reduce_xor", "cumsum", "reduce_window_sum"), _zero),
+    **dict.fromkeys(("reduce_or", "reduce_xor", "cumsum", "reduce_window_sum"), _zero),
     **dict.fromkeys(("reduce_prod", "cumprod"), _one),
     **dict.fromkeys(("reduce_max", "argmax", "cummax", "cumlogsumexp", "reduce_window_max"), arrays.lowest),
     **dict.fromkeys(("reduce_min", "argmin", "cummin", "reduce_window_min"), arrays.highest),

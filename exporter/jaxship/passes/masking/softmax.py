@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from jax import lax
 
+from jaxship.core import dtypes
 from jaxship.ir.records import Operation, Region, Value
 from jaxship.jax_compat import jaxprs
-from jaxship.passes.masking import arrays, mapping
+from jaxship.passes.masking import mapping
 from jaxship.passes.masking.arrays import Padded
 from jaxship.passes.masking.frame import Frame, Rule
 
@@ -33,7 +34,7 @@ def rules(region: Region) -> dict[Operation, Rule]:
         if shift is None or shift.primitive is not lax.sub_p or len(users[shifted]) > 1:
             continue
         axis = _reduced_axis(shift, "reduce_max", makers)
-        if axis is None or not arrays.is_a_full_float(shifted.aval.dtype) or not _is_never_empty(shifted, axis):
+        if axis is None or not dtypes.is_full_float(shifted.aval.dtype) or not _is_never_empty(shifted, axis):
             continue
         found[shift] = functools.partial(_shifting, axis)
         found[exponential] = functools.partial(_exponentiating, axis)
@@ -48,7 +49,7 @@ def _is_never_empty(value: Value, axis: int) -> bool:
 
 
 def _reduced_axis(operation: Operation, reduction: str, makers: Mapping[Value, Operation]) -> int | None:
-    """The axis, if an operation's second operand is that reduction of its first along one axis, with that axis kept."""
+    """Match `operation(x, reduction(x, axis, keepdims=True))`, and return its one axis. None if there is no match."""
     whole, value = operation.inputs
     every_axis = range(len(whole.shape))
     if len(value.shape) != len(every_axis):
